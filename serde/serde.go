@@ -17,8 +17,8 @@ type Serde[T any] interface {
 
 // A Codec encodes and decodes values for one goroutine.
 //
-// A codec that depends on a service waits for it, until the site's context ends: an error means that the value or the
-// bytes are bad, or wraps the context's error.
+// A codec that depends on a service waits for it, until the site's context ends. An error wraps [ErrSetup], or wraps
+// the context's error, or else means that the value or the bytes are bad.
 type Codec[T any] interface {
 	// Append adds the encoding of v to dst. It returns dst and [ErrNull] if v stands for Kafka's null.
 	Append(dst []byte, v T) ([]byte, error)
@@ -29,6 +29,10 @@ type Codec[T any] interface {
 
 // ErrNull stands for Kafka's null, which is not the same as an empty value.
 var ErrNull = errors.New("the value is null")
+
+// ErrSetup marks an error that is not the record's fault: a schema that the registry refuses or lacks, credentials that
+// it refuses, or no registry at all. Every other record would fail too, so stop rather than skip the record.
+var ErrSetup = errors.New("serde setup")
 
 // A Site is where a codec is used. The zero Site suits every serde that needs no schema registry.
 type Site struct {
