@@ -1,0 +1,131 @@
+package file
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"strconv"
+	"time"
+	"unicode/utf8"
+
+	"github.com/millrace-io/millrace/connect"
+)
+
+const (
+	// The headers of every record: the file's name without its folder, and the line's number from 1, in decimal.
+	NameHeader = "millrace.file"
+	LineHeader = "millrace.line"
+
+	checkpointBytes = 512 << 10
+	checkpointLines = 4096
+	// maxAhead is how far past the clock Kafka lets a timestamp lie, less a margin.
+	maxAhead = 55 * time.Minute
+)
+
+// A position says how much of a file is committed, by the scanner's hash of it.
+type position struct {
+	Name   string `json:"name"`
+	Length int64  `json:"length"`
+	Hash   uint64 `json:"hash"`
+	// Open means that the last line had no ending, so the file may have been caught while it was written.
+	Open bool `json:"open,omitempty"`
+	Done bool `json:"done,omitempty"`
+}
+
+func (p position) encode() []byte {
+	data, _ := json.Marshal(p) // cannot fail for these fields
+	return data
+}
+
+// An input is an open file, read up to the size that it had then.
+type input struct {
+	file *os.File
+	size int64
+}
+
+func open(path string) (input, error) {
+	info, err := os.Stat(path) // opening a pipe would block
+	if err != nil {
+		return input{}, err
+	}
+	if !info.Mode().IsRegular() {
+		return input{}, fmt.Errorf("%s is not a regular file, and only those can be read again after a crash", path)
+	}
+	f, err := os.Open(path)
+	return input{f, info.Size()}, err
+}
+
+func (in input) close() { _ = in.file.Close() } // only read
+
+// copyLines writes the lines of in after the first skip, and saves its progress under key.
+func (o options) copyLines(ctx context.Context, w *connect.Writer, in input, key string, skip int64) error {
+	s, section, err := scan(in.file, in.size)
+	if err != nil {
+		return err
+	}
+	name := filepath.Base(in.file.Name())
+	headers := []connect.Header{{Key: NameHeader, Value: []byte(name)}, {Key: LineHeader}}
+	at := position{Name: name}
+	checkpoint := func() error {
+		at.Length, at.Hash = s.hashed, s.hash.Sum64()
+		w.Save(key, at.encode())
+		offset, _ := section.Seek(0, io.SeekCurrent)
+		w.SetLag(in.size - offset)
+		if err := w.Checkpoint(); err != nil {
+			return err
+		}
+		return ctx.Err()
+	}
+	for count := int64(1); s.next(); count++ {
+		at.Open = !s.terminated
+		if count <= skip {
+			continue
+		}
+		headers[1].Value = strconv.AppendInt(headers[1].Value[:0], s.number, 10)
+		r := connect.Record{Value: s.line, Headers: headers}
+		if err := o.complete(&r, s.overlong); err != nil {
+			w.Reject(r, fmt.Errorf("%s, line %d: %w", name, s.number, err))
+		} else {
+			w.Write(r)
+		}
+		if s.hashed-at.Length >= checkpointBytes || count%checkpointLines == 0 {
+			if err := checkpoint(); err != nil {
+				return err
+			}
+		}
+	}
+	if s.err != nil {
+		return s.err
+	}
+	at.Done = true
+	return checkpoint()
+}
+
+// complete gives a line's record its key and time, or says why the line cannot be one.
+func (o options) complete(r *connect.Record, overlong bool) (err error) {
+	if overlong || len(r.Value) > MaxLineBytes {
+		return fmt.Errorf("the line is longer than %d bytes", MaxLineBytes)
+	}
+	if !utf8.Valid(r.Value) || bytes.IndexByte(r.Value, 0) >= 0 {
+		return errors.New("the line is not UTF-8 text; save the file as UTF-8")
+	}
+	if o.key != nil {
+		if r.Key, err = o.key(r.Value); err != nil {
+			return fmt.Errorf("no key: %w", err)
+		}
+	}
+	if o.time != nil {
+		if r.Time, err = o.time(r.Value); err != nil {
+			return fmt.Errorf("no time: %w", err)
+		}
+		if r.Time.Unix() < 0 || time.Until(r.Time) > maxAhead {
+			return fmt.Errorf("the time %s is before 1970 or in the future", r.Time.Format(time.RFC3339))
+		}
+	}
+	return nil
+}
