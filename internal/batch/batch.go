@@ -95,6 +95,15 @@ func (b Batch) SetProducer(id int64, epoch int16, sequence int32) {
 	b.Seal()
 }
 
+// SetMaxTime sets the batch's largest timestamp, which with appendTime stands for every record's, and renews its CRC.
+func (b Batch) SetMaxTime(time int64, appendTime bool) {
+	be.PutUint64(b[atMaxTime:], uint64(time))
+	if b[atAttributes+1] &^= logAppendTimeFlag; appendTime {
+		b[atAttributes+1] |= logAppendTimeFlag
+	}
+	b.Seal()
+}
+
 // Seal writes the batch's length and CRC.
 func (b Batch) Seal() {
 	be.PutUint32(b[atLength:], uint32(len(b)-atLeaderEpoch))
@@ -107,6 +116,21 @@ func (b Batch) Verify() error {
 		return fmt.Errorf("%w: its CRC does not match", ErrCorrupt)
 	}
 	return nil
+}
+
+// Marker returns the control batch that ends a producer's transaction.
+func Marker(producerID int64, epoch int16, commit bool, time int64) Batch {
+	var key [4]byte   // version, type
+	var value [6]byte // version, coordinator epoch
+	if commit {
+		key[3] = 1
+	}
+	var builder Builder
+	builder.Add(time, key[:], value[:], nil)
+	b := builder.Finish(make([]byte, 0, HeaderSize+builder.Len()), None)
+	b[atAttributes+1] |= controlFlag
+	b.SetProducer(producerID, epoch, -1)
+	return b
 }
 
 // Aborts reports whether b is the marker that ends an aborted transaction.

@@ -42,6 +42,9 @@ func (b Batch) Records(scratch []byte, limit int) (Reader, error) {
 // Body returns all the records' bytes. For a compressed batch they can be the next call's scratch.
 func (r *Reader) Body() []byte { return r.body }
 
+// Unread returns how many bytes of the body lie after the last record read.
+func (r *Reader) Unread() int { return len(r.data) }
+
 // Err returns why Next stopped early.
 func (r *Reader) Err() error { return r.err }
 
@@ -127,6 +130,19 @@ func (h Headers) All() iter.Seq2[[]byte, []byte] {
 			}
 		}
 	}
+}
+
+// Valid reports whether h is exactly the headers that it counts, each with a name.
+func (h Headers) Valid() bool {
+	count, at := varint(h, 0)
+	for ; count > 0 && at < len(h); count-- {
+		var name []byte
+		if name, at = field(h, at); name == nil {
+			return false
+		}
+		_, at = field(h, at)
+	}
+	return h == nil || count == 0 && at == len(h)
 }
 
 // Get returns the last value under name, or nil.

@@ -1,0 +1,70 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net/http"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/millrace-io/millrace/broker"
+	"github.com/millrace-io/millrace/internal/listen"
+)
+
+type serveOptions struct {
+	broker broker.Config
+	http   string
+}
+
+func serveCommand() *cobra.Command {
+	var o serveOptions
+	cmd := &cobra.Command{
+		Use:   "serve",
+		Short: "Run a Kafka-protocol broker",
+		Args:  cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			o.broker.Logger = slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), nil))
+			return serve(cmd.Context(), o)
+		},
+	}
+	flags := cmd.Flags()
+	flags.StringVar(&o.broker.Dir, "data", "millrace-data", "data `folder`")
+	flags.StringVar(&o.broker.Listen, "listen", "127.0.0.1:9092", "`address` for Kafka clients")
+	flags.StringVar(&o.http, "http", "", "`address` for HTTP (default: a free loopback port)")
+	flags.StringVar(&o.broker.Advertise, "advertise", "", "`address` that Kafka clients are told to use (default: the one they reached)")
+	flags.BoolVar(&o.broker.Insecure, "insecure", false, "allow addresses beyond loopback without TLS or without users")
+	flags.Int32Var(&o.broker.DefaultPartitions, "default-partitions", 1, "partitions of a topic whose creator names none")
+	flags.BoolVar(&o.broker.NoAutoCreateTopics, "no-auto-create-topics", false, "create a topic only on a request to create it")
+	flags.BoolVar(&o.broker.AnyReplicationFactor, "any-replication-factor", false, "take any replication factor as 1")
+	flags.BoolVar(&o.broker.VerifyRecords, "verify-records", false, "unpack every compressed batch to check its records")
+	flags.IntVar(&o.broker.MaxConnections, "max-connections", 4096, "limit on Kafka connections")
+	flags.Int16Var(&o.broker.TransactionVersion, "transaction-version", 2, "transaction.version to offer clients: 1 or 2")
+	return cmd
+}
+
+func serve(ctx context.Context, o serveOptions) error {
+	listener, err := listen.Security{Insecure: o.broker.Insecure}.Listen(o.http)
+	if err != nil {
+		return err
+	}
+	defer listener.Close()
+	b, err := broker.Start(o.broker)
+	if err != nil {
+		return err
+	}
+	mux := http.NewServeMux()
+	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { fmt.Fprintln(w, "ok") })
+	server := &http.Server{Handler: mux, ReadHeaderTimeout: 10 * time.Second, IdleTimeout: time.Minute}
+	failed := make(chan error, 1)
+	go func() { failed <- server.Serve(listener) }()
+	o.broker.Logger.Info("serving", "kafka", b.Addr(), "http", listener.Addr().String(), "data", o.broker.Dir)
+	select {
+	case <-ctx.Done():
+	case <-b.Done():
+	case err = <-failed:
+	}
+	return errors.Join(err, server.Close(), b.Close())
+}
