@@ -1,0 +1,147 @@
+package avro
+
+import (
+	"fmt"
+	"reflect"
+	"slices"
+	"strings"
+	"unsafe"
+
+	lib "github.com/twmb/avro"
+
+	"github.com/millrace-io/millrace/internal/schemas/avroschema"
+	"github.com/millrace-io/millrace/serde"
+	"github.com/millrace-io/millrace/serde/internal/framed"
+)
+
+type codec[T any] struct {
+	scratch  T   // the library takes a pointer, which would move every value to the heap
+	target   any // &scratch
+	nullable bool
+	borrow   bool
+	reader   framed.Reader[*decoder]
+	writer   framed.Writer[encoder]
+}
+
+func newCodec[T any](s Serde[T], site serde.Site) *codec[T] {
+	kind := reflect.TypeFor[T]().Kind()
+	c := &codec[T]{
+		nullable: kind == reflect.Pointer || kind == reflect.Interface,
+		borrow:   site.Borrow,
+		reader:   framed.NewReader(site, s.decoder),
+		writer:   framed.NewWriter(site, s.options, s.format),
+	}
+	c.target = &c.scratch
+	return c
+}
+
+func (c *codec[T]) Append(dst []byte, v T) ([]byte, error) {
+	c.scratch = v
+	if c.nullable && *(*unsafe.Pointer)(unsafe.Pointer(&c.scratch)) == nil { // the first word of a nil interface is nil too
+		return dst, serde.ErrNull
+	}
+	head, e, err := c.writer.Begin(dst)
+	if err != nil {
+		return dst, err
+	}
+	out, err := e.schema.AppendEncode(head, c.target)
+	switch {
+	case err != nil:
+		return dst, err
+	case e.bareBytes:
+		return framed.WithoutLength(out, len(head)), nil
+	}
+	return out, nil
+}
+
+var borrowing = []lib.Opt{lib.AliasInput()}
+
+func (c *codec[T]) Decode(data []byte) (T, error) {
+	var zero T
+	if data == nil {
+		if c.nullable {
+			return zero, nil
+		}
+		return zero, serde.ErrNull
+	}
+	d, payload, err := c.reader.Open(data)
+	if err != nil {
+		return zero, err
+	}
+	if d.bareBytes {
+		payload = framed.WithLength(payload)
+	}
+	var options []lib.Opt
+	if c.borrow && d.mayBorrow {
+		options = borrowing
+	}
+	c.scratch = zero // or the library would fill the last value's maps and slices
+	rest, err := d.schema.Decode(payload, c.target, options...)
+	if err != nil {
+		return zero, err
+	}
+	if len(rest) > 0 {
+		return zero, fmt.Errorf("%d bytes follow the record", len(rest))
+	}
+	return c.scratch, nil
+}
+
+type encoder struct {
+	schema    *lib.Schema
+	bareBytes bool
+}
+
+func compile(text string) (*lib.Schema, error) { return lib.Parse(text, lib.WithLaxNames(nil)) }
+
+func newTarget(s *serde.Schema, root *avroschema.Type, goType reflect.Type) (framed.Target[encoder], error) {
+	target := framed.Target[encoder]{Schema: s, Name: root.Name, Encoder: encoder{bareBytes: root.Kind == avroschema.Bytes}}
+	bound, err := (&binder{writing: true}).root(root, goType, root)
+	if err == nil {
+		target.Encoder.schema, err = compile(bound.Whole())
+	}
+	return target, err
+}
+
+// A decoder reads the records of one writer's schema into one Go type.
+type decoder struct {
+	schema    *lib.Schema
+	bareBytes bool
+	mayBorrow bool // the result holds no []byte, through which the caller could write to the record
+}
+
+func newDecoder(own *declared, goType reflect.Type, writer *avroschema.Type) (*decoder, error) {
+	b := &binder{derived: own.derived}
+	reader, err := b.root(own.root, goType, writer)
+	if err != nil {
+		return nil, err
+	}
+	d := &decoder{bareBytes: writer.Kind == avroschema.Bytes, mayBorrow: !b.holdsBytes}
+	if d.schema, err = compile(reader.Whole()); err != nil || sameEncoding(reader, writer, map[[2]*avroschema.Type]bool{}) {
+		return d, err
+	}
+	written, err := compile(writer.AsWriter())
+	if err == nil {
+		d.schema, err = lib.Resolve(written, d.schema)
+	}
+	if err != nil {
+		if faults := avroschema.Faults(reader, writer); len(faults) > 0 {
+			return nil, fmt.Errorf("%s cannot read it: %s", goType, strings.Join(faults, "; "))
+		}
+		return nil, fmt.Errorf("%s cannot read it: %w", goType, err)
+	}
+	return d, nil
+}
+
+// sameEncoding reports whether a reader can take a writer's bytes as its own, which is faster than resolving them.
+func sameEncoding(r, w *avroschema.Type, seen map[[2]*avroschema.Type]bool) bool {
+	if seen[[2]*avroschema.Type{r, w}] {
+		return true
+	}
+	seen[[2]*avroschema.Type{r, w}] = true
+	same := r.Kind == w.Kind && r.Size == w.Size && r.Scale == w.Scale && (!r.Named() || avroschema.SameName(r, w)) &&
+		slices.Equal(r.Symbols, w.Symbols) && (r.Elem == nil || sameEncoding(r.Elem, w.Elem, seen))
+	return same && slices.EqualFunc(r.Branches, w.Branches, func(r, w *avroschema.Type) bool { return sameEncoding(r, w, seen) }) &&
+		slices.EqualFunc(r.Fields, w.Fields, func(r, w *avroschema.Field) bool {
+			return (r.Name == w.Name || slices.Contains(r.Aliases, w.Name)) && sameEncoding(r.Type, w.Type, seen)
+		})
+}
