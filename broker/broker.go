@@ -47,7 +47,7 @@ func Start(config Config) (*Broker, error) {
 	if err != nil {
 		return nil, err
 	}
-	listener, err := listen.Security{Insecure: config.Insecure}.Listen(config.Listen)
+	listener, err := listen.Security{TLS: config.TLS, Users: config.Users, Insecure: config.Insecure}.Listen(config.Listen)
 	if err != nil {
 		return nil, err
 	}
@@ -76,7 +76,7 @@ func start(config Config, listener net.Listener, env environment) (*Broker, erro
 		b.stop(err)
 	}
 	n := &api.Node{
-		Store: store.New(env.disk, env.checkpointBytes, config.Logger, fail), Disk: env.disk, Dir: config.Dir,
+		Store: store.New(env.disk, env.checkpointBytes, config.Logger, fail), Disk: env.disk, Dir: config.Dir, Users: config.Users, Logger: config.Logger,
 		Advertise: config.Advertise, DefaultPartitions: config.DefaultPartitions, AutoCreateTopics: !config.NoAutoCreateTopics,
 		AnyReplicationFactor: config.AnyReplicationFactor, VerifyRecords: config.VerifyRecords, TransactionVersion: config.TransactionVersion,
 	}
@@ -93,6 +93,8 @@ func start(config Config, listener net.Listener, env environment) (*Broker, erro
 	server := &wire.Server{NewSession: n.NewSession, MaxConnections: config.MaxConnections, Logger: config.Logger}
 	b.wg.Go(func() { server.Serve(b.ctx, listener) })
 	b.wg.Go(func() { b.every(env.upkeepEvery, b.expire) })
+	cleaner := n.Log.NewCleaner()
+	b.wg.Go(func() { b.every(env.upkeepEvery, func() { cleaner.Clean(b.ctx) }) })
 	return b, nil
 }
 

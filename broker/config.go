@@ -2,6 +2,7 @@ package broker
 
 import (
 	"cmp"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -9,6 +10,7 @@ import (
 	"strconv"
 
 	"github.com/millrace-io/millrace/broker/internal/log"
+	"github.com/millrace-io/millrace/internal/listen"
 )
 
 // A Config says where a broker keeps its data and how it serves it. Only Dir is required.
@@ -23,6 +25,10 @@ type Config struct {
 	// Logger defaults to [slog.Default].
 	Logger *slog.Logger
 
+	// TLS, if set, encrypts every connection.
+	TLS *tls.Config
+	// Users, if set, are who may log in, with SCRAM or PLAIN; nobody else is served.
+	Users *Users
 	// Insecure allows an address beyond loopback without TLS or without users.
 	Insecure bool
 
@@ -42,6 +48,15 @@ type Config struct {
 	// against the protocol from before Kafka 4.
 	TransactionVersion int16
 }
+
+// Users are who may log in. All may do everything.
+type Users = listen.Users
+
+// NewUsers returns users that live in memory, from their passwords by name.
+func NewUsers(passwords map[string]string) (*Users, error) { return listen.NewUsers(passwords) }
+
+// LoadUsers returns the users of a file made by "millrace users add". Changes to it count from the next login.
+func LoadUsers(path string) (*Users, error) { return listen.LoadUsers(path) }
 
 func (c Config) withDefaults() (Config, error) {
 	c.Logger = cmp.Or(c.Logger, slog.Default())

@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"errors"
+	"flag"
 	"fmt"
 	"log/slog"
 	"net/http"
@@ -15,17 +16,24 @@ import (
 )
 
 type serveOptions struct {
-	broker broker.Config
-	http   string
+	broker   broker.Config
+	http     string
+	security listen.Security
 }
 
 func serveCommand() *cobra.Command {
 	var o serveOptions
+	shared := flag.NewFlagSet("", flag.ContinueOnError)
+	loadSecurity := listen.Flags(shared)
 	cmd := &cobra.Command{
 		Use:   "serve",
 		Short: "Run a Kafka-protocol broker",
 		Args:  cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error {
+		RunE: func(cmd *cobra.Command, _ []string) (err error) {
+			if o.security, err = loadSecurity(); err != nil {
+				return err
+			}
+			o.broker.TLS, o.broker.Users, o.broker.Insecure = o.security.TLS, o.security.Users, o.security.Insecure
 			o.broker.Logger = slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), nil))
 			return serve(cmd.Context(), o)
 		},
@@ -35,7 +43,7 @@ func serveCommand() *cobra.Command {
 	flags.StringVar(&o.broker.Listen, "listen", "127.0.0.1:9092", "`address` for Kafka clients")
 	flags.StringVar(&o.http, "http", "", "`address` for HTTP (default: a free loopback port)")
 	flags.StringVar(&o.broker.Advertise, "advertise", "", "`address` that Kafka clients are told to use (default: the one they reached)")
-	flags.BoolVar(&o.broker.Insecure, "insecure", false, "allow addresses beyond loopback without TLS or without users")
+	flags.AddGoFlagSet(shared)
 	flags.Int32Var(&o.broker.DefaultPartitions, "default-partitions", 1, "partitions of a topic whose creator names none")
 	flags.BoolVar(&o.broker.NoAutoCreateTopics, "no-auto-create-topics", false, "create a topic only on a request to create it")
 	flags.BoolVar(&o.broker.AnyReplicationFactor, "any-replication-factor", false, "take any replication factor as 1")
@@ -46,7 +54,7 @@ func serveCommand() *cobra.Command {
 }
 
 func serve(ctx context.Context, o serveOptions) error {
-	listener, err := listen.Security{Insecure: o.broker.Insecure}.Listen(o.http)
+	listener, err := o.security.Listen(o.http)
 	if err != nil {
 		return err
 	}

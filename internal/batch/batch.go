@@ -32,6 +32,7 @@ const (
 	logAppendTimeFlag = 0x08
 	transactionalFlag = 0x10
 	controlFlag       = 0x20
+	horizonFlag       = 0x40
 )
 
 var (
@@ -82,6 +83,11 @@ func (b Batch) LogAppendTime() bool    { return b[atAttributes+1]&logAppendTimeF
 func (b Batch) Transactional() bool    { return b[atAttributes+1]&transactionalFlag != 0 }
 func (b Batch) Control() bool          { return b[atAttributes+1]&controlFlag != 0 }
 
+// DeleteHorizon returns when compaction may remove the batch's tombstones or marker, if that has been set (KIP-534).
+func (b Batch) DeleteHorizon() (time int64, set bool) {
+	return b.FirstTime(), b[atAttributes+1]&horizonFlag != 0
+}
+
 // SetBaseOffset and SetLeaderEpoch change fields that the CRC does not cover.
 func (b Batch) SetBaseOffset(offset int64) { be.PutUint64(b, uint64(offset)) }
 func (b Batch) SetLeaderEpoch(epoch int32) { be.PutUint32(b[atLeaderEpoch:], uint32(epoch)) }
@@ -96,9 +102,10 @@ func (b Batch) SetProducer(id int64, epoch int16, sequence int32) {
 }
 
 // SetMaxTime sets the batch's largest timestamp, which with appendTime stands for every record's, and renews its CRC.
+// It clears the delete horizon.
 func (b Batch) SetMaxTime(time int64, appendTime bool) {
 	be.PutUint64(b[atMaxTime:], uint64(time))
-	if b[atAttributes+1] &^= logAppendTimeFlag; appendTime {
+	if b[atAttributes+1] &^= logAppendTimeFlag | horizonFlag; appendTime {
 		b[atAttributes+1] |= logAppendTimeFlag
 	}
 	b.Seal()

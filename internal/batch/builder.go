@@ -11,6 +11,7 @@ type Builder struct {
 	body               []byte
 	count, lastDelta   int32
 	firstTime, maxTime int64
+	horizon            bool // whether firstTime is a delete horizon
 }
 
 // Len returns the bytes that the records take, uncompressed.
@@ -27,7 +28,9 @@ func (b *Builder) Add(time int64, key, value []byte, headers Headers) {
 // AddAt appends a record at a distance from the base offset, which must grow with each call.
 func (b *Builder) AddAt(offsetDelta int32, time int64, key, value []byte, headers Headers) {
 	if b.count == 0 {
-		b.firstTime, b.maxTime = time, time
+		if b.maxTime = time; !b.horizon {
+			b.firstTime = time
+		}
 	}
 	b.maxTime = max(b.maxTime, time)
 	b.count, b.lastDelta = b.count+1, offsetDelta
@@ -65,6 +68,29 @@ func (b *Builder) Finish(dst []byte, codec Codec) Batch {
 	be.PutUint32(out[atCount:], uint32(b.count))
 	out.Seal()
 	*b = Builder{body: b.body[:0]}
+	return out
+}
+
+// SetDeleteHorizon precedes the first record of a batch that FinishAs will finish.
+func (b *Builder) SetDeleteHorizon(time int64) { b.firstTime, b.horizon = time, true }
+
+// FinishAs is Finish for what compaction keeps of original, perhaps nothing: the batch has its offsets, producer,
+// sequence range and codec.
+func (b *Builder) FinishAs(dst []byte, original Batch) Batch {
+	flags := original[atAttributes+1] & (logAppendTimeFlag | transactionalFlag | controlFlag)
+	if b.horizon {
+		flags |= horizonFlag
+	}
+	if b.count == 0 {
+		b.firstTime, b.maxTime = -1, original.MaxTime()
+	}
+	out := b.Finish(dst, original.Codec())
+	out.SetBaseOffset(original.BaseOffset())
+	out.SetLeaderEpoch(original.LeaderEpoch())
+	out[atAttributes+1] |= flags
+	copy(out[atLastDelta:atFirstTime], original[atLastDelta:])
+	copy(out[atProducerID:atCount], original[atProducerID:])
+	out.Seal()
 	return out
 }
 

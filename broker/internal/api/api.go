@@ -4,6 +4,7 @@ package api
 import (
 	"context"
 	"encoding/base64"
+	"log/slog"
 	"maps"
 	"net"
 	"slices"
@@ -19,6 +20,7 @@ import (
 	"github.com/millrace-io/millrace/broker/internal/store"
 	"github.com/millrace-io/millrace/broker/internal/transactions"
 	"github.com/millrace-io/millrace/broker/internal/wire"
+	"github.com/millrace-io/millrace/internal/listen"
 )
 
 const nodeID = 0
@@ -31,6 +33,8 @@ type Node struct {
 	Transactions *transactions.Coordinator
 	Disk         disk.FS
 	Dir          string
+	Logger       *slog.Logger
+	Users        *listen.Users // nil lets anyone in
 
 	Advertise            string // host:port; empty for the address that each client reached
 	DefaultPartitions    int32
@@ -47,6 +51,8 @@ type session struct {
 	port     int32
 	client   groups.Client
 	loggedIn atomic.Bool
+	login    login // from the SASL handshake on
+	bare     bool  // whether SASL messages come without Kafka's headers
 }
 
 // NewSession returns what answers a new connection.
@@ -59,7 +65,7 @@ func (n *Node) NewSession(local, remote net.Addr) wire.Session {
 	port, _ := strconv.Atoi(portText)
 	clientHost, _, _ := net.SplitHostPort(remote.String())
 	s := &session{Node: n, host: host, port: int32(port), client: groups.Client{Host: "/" + clientHost}}
-	s.loggedIn.Store(true)
+	s.loggedIn.Store(n.Users == nil)
 	return s
 }
 
@@ -95,40 +101,44 @@ var routes map[kmsg.Key]route
 
 func init() { // ApiVersions refers back to routes
 	routes = map[kmsg.Key]route{
-		kmsg.Produce:                 {0, 13, nil},
-		kmsg.Fetch:                   {4, 18, (*session).fetch},
-		kmsg.ListOffsets:             {1, 7, direct((*session).listOffsets)},
-		kmsg.OffsetForLeaderEpoch:    {2, 4, direct((*session).offsetForLeaderEpoch)},
-		kmsg.DeleteRecords:           {0, 2, durable((*session).deleteRecords)},
-		kmsg.ApiVersions:             {0, 5, direct((*session).apiVersions)},
-		kmsg.Metadata:                {0, 13, direct((*session).metadata)},
-		kmsg.FindCoordinator:         {0, 6, direct((*session).findCoordinator)},
-		kmsg.DescribeCluster:         {0, 2, direct((*session).describeCluster)},
-		kmsg.DescribeLogDirs:         {1, 4, direct((*session).describeLogDirs)},
-		kmsg.CreateTopics:            {2, 7, durable((*session).createTopics)},
-		kmsg.DeleteTopics:            {1, 6, durable((*session).deleteTopics)},
-		kmsg.CreatePartitions:        {0, 3, durable((*session).createPartitions)},
-		kmsg.DescribeConfigs:         {1, 4, direct((*session).describeConfigs)},
-		kmsg.AlterConfigs:            {0, 2, durable((*session).alterConfigs)},
-		kmsg.IncrementalAlterConfigs: {0, 1, durable((*session).incrementalAlterConfigs)},
-		kmsg.JoinGroup:               {0, 9, (*session).joinGroup},
-		kmsg.SyncGroup:               {0, 5, (*session).syncGroup},
-		kmsg.Heartbeat:               {0, 4, direct((*session).heartbeat)},
-		kmsg.LeaveGroup:              {0, 5, durable((*session).leaveGroup)},
-		kmsg.DescribeGroups:          {0, 6, durable((*session).describeGroups)},
-		kmsg.ListGroups:              {0, 5, durable((*session).listGroups)},
-		kmsg.DeleteGroups:            {0, 2, durable((*session).deleteGroups)},
-		kmsg.OffsetCommit:            {2, 9, durable((*session).offsetCommit)},
-		kmsg.OffsetFetch:             {1, 9, durable((*session).offsetFetch)},
-		kmsg.OffsetDelete:            {0, 0, durable((*session).offsetDelete)},
-		kmsg.InitProducerID:          {0, 5, durable((*session).initProducerID)},
-		kmsg.AddPartitionsToTxn:      {0, 3, durable((*session).addPartitionsToTxn)},
-		kmsg.AddOffsetsToTxn:         {0, 4, durable((*session).addOffsetsToTxn)},
-		kmsg.TxnOffsetCommit:         {0, 5, durable((*session).txnOffsetCommit)},
-		kmsg.EndTxn:                  {0, 5, durable((*session).endTxn)},
-		kmsg.DescribeProducers:       {0, 0, durable((*session).describeProducers)},
-		kmsg.DescribeTransactions:    {0, 0, durable((*session).describeTransactions)},
-		kmsg.ListTransactions:        {0, 2, durable((*session).listTransactions)},
+		kmsg.Produce:                      {0, 13, nil},
+		kmsg.Fetch:                        {4, 18, (*session).fetch},
+		kmsg.ListOffsets:                  {1, 7, direct((*session).listOffsets)},
+		kmsg.OffsetForLeaderEpoch:         {2, 4, direct((*session).offsetForLeaderEpoch)},
+		kmsg.DeleteRecords:                {0, 2, durable((*session).deleteRecords)},
+		kmsg.ApiVersions:                  {0, 5, direct((*session).apiVersions)},
+		kmsg.Metadata:                     {0, 13, direct((*session).metadata)},
+		kmsg.FindCoordinator:              {0, 6, direct((*session).findCoordinator)},
+		kmsg.DescribeCluster:              {0, 2, direct((*session).describeCluster)},
+		kmsg.DescribeLogDirs:              {1, 4, direct((*session).describeLogDirs)},
+		kmsg.CreateTopics:                 {2, 7, durable((*session).createTopics)},
+		kmsg.DeleteTopics:                 {1, 6, durable((*session).deleteTopics)},
+		kmsg.CreatePartitions:             {0, 3, durable((*session).createPartitions)},
+		kmsg.DescribeConfigs:              {1, 4, direct((*session).describeConfigs)},
+		kmsg.AlterConfigs:                 {0, 2, durable((*session).alterConfigs)},
+		kmsg.IncrementalAlterConfigs:      {0, 1, durable((*session).incrementalAlterConfigs)},
+		kmsg.SASLHandshake:                {0, 1, direct((*session).saslHandshake)},
+		kmsg.SASLAuthenticate:             {0, 2, (*session).saslAuthenticate},
+		kmsg.DescribeUserSCRAMCredentials: {0, 0, direct((*session).describeUsers)},
+		kmsg.AlterUserSCRAMCredentials:    {0, 0, direct((*session).alterUsers)},
+		kmsg.JoinGroup:                    {0, 9, (*session).joinGroup},
+		kmsg.SyncGroup:                    {0, 5, (*session).syncGroup},
+		kmsg.Heartbeat:                    {0, 4, direct((*session).heartbeat)},
+		kmsg.LeaveGroup:                   {0, 5, durable((*session).leaveGroup)},
+		kmsg.DescribeGroups:               {0, 6, durable((*session).describeGroups)},
+		kmsg.ListGroups:                   {0, 5, durable((*session).listGroups)},
+		kmsg.DeleteGroups:                 {0, 2, durable((*session).deleteGroups)},
+		kmsg.OffsetCommit:                 {2, 9, durable((*session).offsetCommit)},
+		kmsg.OffsetFetch:                  {1, 9, durable((*session).offsetFetch)},
+		kmsg.OffsetDelete:                 {0, 0, durable((*session).offsetDelete)},
+		kmsg.InitProducerID:               {0, 5, durable((*session).initProducerID)},
+		kmsg.AddPartitionsToTxn:           {0, 3, durable((*session).addPartitionsToTxn)},
+		kmsg.AddOffsetsToTxn:              {0, 4, durable((*session).addOffsetsToTxn)},
+		kmsg.TxnOffsetCommit:              {0, 5, durable((*session).txnOffsetCommit)},
+		kmsg.EndTxn:                       {0, 5, durable((*session).endTxn)},
+		kmsg.DescribeProducers:            {0, 0, durable((*session).describeProducers)},
+		kmsg.DescribeTransactions:         {0, 0, durable((*session).describeTransactions)},
+		kmsg.ListTransactions:             {0, 2, durable((*session).listTransactions)},
 	}
 }
 
@@ -136,7 +146,8 @@ func (s *session) LoggedIn() bool { return s.loggedIn.Load() }
 
 func (s *session) Supports(key, version int16) bool {
 	r, ok := routes[kmsg.Key(key)]
-	return ok && r.min <= version && version <= r.max
+	open := slices.Contains([]kmsg.Key{kmsg.ApiVersions, kmsg.SASLHandshake, kmsg.SASLAuthenticate}, kmsg.Key(key))
+	return ok && r.min <= version && version <= r.max && (open || s.LoggedIn())
 }
 
 func (s *session) Handle(ctx context.Context, clientID string, req kmsg.Request) (wire.Reply, error) {

@@ -58,6 +58,7 @@ func (p *Partition) Append(b batch.Batch, mustStartAtZero bool) (offset int64, e
 	}
 	p.log.appendBatch(e)
 	p.log.store.Accept()
+	p.log.appendedBytes.Add(int64(len(b)))
 	return b.BaseOffset(), nil
 }
 

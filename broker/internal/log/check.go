@@ -79,7 +79,7 @@ func (p *Partition) Check(data []byte, strict bool) (batch.Batch, error) {
 
 	b.SetBaseOffset(0)
 	b.SetLeaderEpoch(LeaderEpoch)
-	if b.LogAppendTime() {
+	if _, horizon := b.DeleteHorizon(); horizon || b.LogAppendTime() { // neither is the client's to set
 		b.SetMaxTime(-1, false)
 	}
 	least, most := b.FirstTime(), b.MaxTime()

@@ -97,7 +97,7 @@ func (v *view) buildIndex() error {
 	}
 	var bad error
 	err := v.walk(x.size, v.size, 256<<10, func(position int64, header batch.Batch) bool {
-		if v.compactions == 0 && header.BaseOffset() != max(x.next, v.base) {
+		if v.version == 0 && header.BaseOffset() != max(x.next, v.base) {
 			bad = v.fault(position, true, fmt.Errorf("%w: its offset is out of turn", batch.ErrCorrupt))
 			return false
 		}

@@ -37,8 +37,9 @@ type Log struct {
 	tailBytes  int
 	onDelete   []func(*Topic)
 
-	lentBytes atomic.Int64 // in buffers that wait for a client to read
-	verifying sync.Mutex
+	appendedBytes atomic.Int64
+	lentBytes     atomic.Int64 // in buffers that wait for a client to read
+	verifying     sync.Mutex
 
 	putTopic        func(*topicEntry)
 	deleteTopic     func(*[16]byte)

@@ -157,7 +157,7 @@ func (s *Span) load(from, to int64, use func([]byte) error) error {
 			return v.fault(position, true, err)
 		}
 		var b batch.Batch
-		if b, rest, err = batch.Split(rest); err != nil || b.BaseOffset() != next && (v.compactions == 0 || position == from) {
+		if b, rest, err = batch.Split(rest); err != nil || b.BaseOffset() != next && (v.version == 0 || position == from) {
 			return v.fault(position, true, fmt.Errorf("%w: its length or offset has changed", batch.ErrCorrupt))
 		}
 		if err := b.Verify(); err != nil {

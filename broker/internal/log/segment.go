@@ -21,12 +21,12 @@ type segmentMeta struct {
 	maxTime           int64 // of any record
 	created, modified int64 // first and last append, by the broker's clock
 	closed            bool
-	compactions       int64
+	version           int64 // 0 until compacted
 	expires           int64 // when a compaction would find a tombstone or marker to remove; 0 if never
 }
 
 func (m *segmentMeta) code(c *codec.Coder) {
-	c.Int64s(&m.base, &m.next, &m.size, &m.offsetSum, &m.maxTime, &m.created, &m.modified, &m.compactions, &m.expires)
+	c.Int64s(&m.base, &m.next, &m.size, &m.offsetSum, &m.maxTime, &m.created, &m.modified, &m.version, &m.expires)
 	c.Bool(&m.closed)
 }
 
@@ -48,7 +48,7 @@ type segment struct {
 }
 
 func (p *Partition) newSegment(m segmentMeta) *segment {
-	name := fmt.Sprintf("%x-%d-%d-%d%s", p.TopicID, p.Index, m.base, m.compactions, store.SegmentSuffix)
+	name := fmt.Sprintf("%x-%d-%d-%d%s", p.TopicID, p.Index, m.base, m.version, store.SegmentSuffix)
 	return &segment{segmentMeta: m, file: p.log.files.new(name, m.size > 0), written: m.size}
 }
 

@@ -176,6 +176,9 @@ func (l *Log) applyDeletion(id *[16]byte) {
 		for _, s := range p.segments {
 			l.drop(s)
 		}
+		if p.unused != nil {
+			l.drop(p.unused)
+		}
 		p.segments, p.deleted = nil, true
 		p.wake(true, true)
 		p.mu.Unlock()

@@ -89,16 +89,35 @@ func (c *connection) read(ctx context.Context) error {
 		} else if key == kmsg.Produce {
 			limit = MaxProduceBytes
 		}
+		login := c.session.BareLogin()
 		if start[0] == 0x16 && start[1] == 3 {
 			return errors.New("the client speaks TLS, and this broker was started without it")
-		} else if size < 8 || size > limit {
+		} else if size < 2 || size > limit {
 			return fmt.Errorf("a request of %d bytes, where the limit is %d; is it a Kafka client?", size, limit)
 		}
 		_, _ = c.in.Discard(4) // peeked
-		if err := c.readRequest(ctx, key, size); err != nil {
+		if login != nil {
+			err = c.bareLogin(login, size)
+		} else {
+			err = c.readRequest(ctx, key, size)
+		}
+		if err != nil {
 			return err
 		}
 	}
+}
+
+// bareLogin answers without a turn: the client has had the handshake's reply, and nothing else is in flight.
+func (c *connection) bareLogin(login func([]byte) ([]byte, error), size int) error {
+	message := make([]byte, size)
+	if _, err := io.ReadFull(c.in, message); err != nil {
+		return err
+	}
+	answer, err := login(message)
+	if err == nil {
+		_, err = c.Write(kbin.AppendBytes(nil, answer))
+	}
+	return err
 }
 
 func (c *connection) readRequest(ctx context.Context, key kmsg.Key, size int) error {

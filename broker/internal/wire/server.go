@@ -36,6 +36,8 @@ const (
 type Session interface {
 	// LoggedIn reports whether the client may send more than it takes to log in.
 	LoggedIn() bool
+	// BareLogin returns what answers the next message, if that is SASL without Kafka's headers (SaslHandshake 0).
+	BareLogin() func(message []byte) ([]byte, error)
 	// Produce takes a request as it arrives, and keeps none of its records. finish is called once, in turn, and waits
 	// until the reply may go.
 	Produce(req *kmsg.ProduceRequest) (finish func() (Reply, error))
