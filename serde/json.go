@@ -2,9 +2,12 @@ package serde
 
 import (
 	"bytes"
+	stdjson "encoding/json"
 	"errors"
 	"fmt"
 	"reflect"
+	"strings"
+	"time"
 
 	"github.com/segmentio/encoding/json"
 )
@@ -14,12 +17,38 @@ const maxJSONDepth = 10_000
 
 // JSON encodes a value as encoding/json does, but leaves <, > and & as they are.
 // Kafka's null and JSON's null are a nil pointer, map or slice, and [ErrNull] for other types.
-func JSON[T any]() Serde[T] { return jsonSerde[T]{} }
+func JSON[T any]() Serde[T] {
+	return jsonSerde[T]{standard: needsStandardEncoder(reflect.TypeFor[T](), map[reflect.Type]bool{})}
+}
 
-type jsonSerde[T any] struct{}
+type jsonSerde[T any] struct{ standard bool }
 
-func (jsonSerde[T]) Codec(site Site) Codec[T] {
+// needsStandardEncoder finds what the fast encoder writes otherwise: it ignores omitzero, and writes a duration as text.
+func needsStandardEncoder(t reflect.Type, seen map[reflect.Type]bool) bool {
+	if seen[t] {
+		return false
+	}
+	seen[t] = true
+	switch t.Kind() {
+	case reflect.Pointer, reflect.Slice, reflect.Array, reflect.Map:
+		return needsStandardEncoder(t.Elem(), seen)
+	case reflect.Struct:
+		for f := range t.Fields() {
+			if (f.IsExported() || f.Anonymous) && (strings.Contains(f.Tag.Get("json"), ",omitzero") || needsStandardEncoder(f.Type, seen)) {
+				return true
+			}
+		}
+	default:
+	}
+	return t == reflect.TypeFor[time.Duration]()
+}
+
+func (s jsonSerde[T]) Codec(site Site) Codec[T] {
 	c := &jsonCodec[T]{}
+	if s.standard {
+		c.standard = stdjson.NewEncoder(&c.buffer)
+		c.standard.SetEscapeHTML(false)
+	}
 	if site.Borrow {
 		c.flags = json.DontCopyString
 	}
@@ -35,11 +64,22 @@ type jsonCodec[T any] struct {
 	scratch  T // the library takes a pointer, which would move every value to the heap
 	flags    json.ParseFlags
 	nullable bool
+	standard *stdjson.Encoder // nil unless T needs it
+	buffer   bytes.Buffer
+}
+
+func (c *jsonCodec[T]) encode(dst []byte) ([]byte, error) {
+	if c.standard == nil {
+		return json.Append(dst, &c.scratch, json.SortMapKeys)
+	}
+	c.buffer.Reset()
+	err := c.standard.Encode(&c.scratch)
+	return append(dst, bytes.TrimSuffix(c.buffer.Bytes(), []byte("\n"))...), err
 }
 
 func (c *jsonCodec[T]) Append(dst []byte, v T) ([]byte, error) {
 	c.scratch = v
-	out, err := json.Append(dst, &c.scratch, json.SortMapKeys)
+	out, err := c.encode(dst)
 	switch {
 	case err != nil:
 		return dst, err
@@ -51,7 +91,7 @@ func (c *jsonCodec[T]) Append(dst []byte, v T) ([]byte, error) {
 
 func (c *jsonCodec[T]) Decode(data []byte) (T, error) {
 	var zero T
-	if data == nil || len(data) < 16 && string(bytes.TrimSpace(data)) == "null" {
+	if data == nil || len(data) > 0 && data[0] != '{' && string(bytes.Trim(data, " \t\r\n")) == "null" {
 		if c.nullable {
 			return zero, nil
 		}
@@ -61,7 +101,13 @@ func (c *jsonCodec[T]) Decode(data []byte) (T, error) {
 		return zero, fmt.Errorf("the JSON is nested more than %d deep", maxJSONDepth)
 	}
 	c.scratch = zero
-	rest, err := json.Parse(data, &c.scratch, c.flags)
+	var rest []byte
+	var err error
+	if hasLongInteger(data) {
+		err = stdjson.Unmarshal(data, &c.scratch)
+	} else {
+		rest, err = json.Parse(data, &c.scratch, c.flags)
+	}
 	if err != nil {
 		return zero, err
 	}
@@ -69,6 +115,27 @@ func (c *jsonCodec[T]) Decode(data []byte) (T, error) {
 		return zero, errors.New("json: more text follows the value")
 	}
 	return c.scratch, nil
+}
+
+// hasLongInteger looks for 20 digits in a row, which the fast decoder can wrap around into an integer without an
+// error. It reads backwards from where such a run would end, and so skips most bytes.
+func hasLongInteger(data []byte) bool {
+	const digits = 20
+	for end := digits - 1; end < len(data); {
+		i := end
+		for i > end-digits && data[i]-'0' <= 9 {
+			i--
+		}
+		switch {
+		case i > end-digits:
+			end = i + digits
+		case i >= 0 && data[i] == '.': // a fraction
+			end += digits + 1
+		default:
+			return true
+		}
+	}
+	return false
 }
 
 func nestedTooDeep(data []byte) bool {
