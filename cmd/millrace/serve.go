@@ -13,6 +13,7 @@ import (
 
 	"github.com/millrace-io/millrace/broker"
 	"github.com/millrace-io/millrace/internal/listen"
+	"github.com/millrace-io/millrace/schema"
 )
 
 type serveOptions struct {
@@ -27,7 +28,7 @@ func serveCommand() *cobra.Command {
 	loadSecurity := listen.Flags(shared)
 	cmd := &cobra.Command{
 		Use:   "serve",
-		Short: "Run a Kafka-protocol broker",
+		Short: "Run a Kafka-protocol broker and a schema registry",
 		Args:  cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) (err error) {
 			if o.security, err = loadSecurity(); err != nil {
@@ -63,7 +64,13 @@ func serve(ctx context.Context, o serveOptions) error {
 	if err != nil {
 		return err
 	}
+	registry, err := schema.Open(ctx, schema.Config{Cluster: schema.Cluster{Brokers: []string{b.Addr()}}, Logger: o.broker.Logger})
+	if err != nil {
+		return errors.Join(err, b.Close())
+	}
+	defer registry.Close()
 	mux := http.NewServeMux()
+	mux.Handle("/", registry)
 	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { fmt.Fprintln(w, "ok") })
 	server := &http.Server{Handler: mux, ReadHeaderTimeout: 10 * time.Second, IdleTimeout: time.Minute}
 	failed := make(chan error, 1)
