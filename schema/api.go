@@ -136,6 +136,19 @@ func (s *Server) byVersion(show view) endpoint {
 	}
 }
 
+// byMetadata finds the newest version whose metadata has each key with its value.
+func (s *Server) byMetadata(r *request) (any, error) {
+	return s.read(r, func(st *state) (any, error) {
+		for _, v := range slices.Backward(st.versions(r.subject, r.visibility())) {
+			properties, _ := v.Metadata["properties"].(map[string]any)
+			if slices.EqualFunc(r.query["key"], r.query["value"], func(key, value string) bool { return properties[key] == value }) {
+				return shown(st, r, v)
+			}
+		}
+		return nil, refuse(codeSchemaNotFound, "No version of subject '%s' has that metadata.", r.subject)
+	})
+}
+
 // withPrefix returns the versions of the subjects that the request's prefix admits, in order.
 func (s *state) withPrefix(r *request) []*version {
 	prefix := strings.TrimPrefix(strings.TrimPrefix(r.query.Get("subjectPrefix"), ":*:"), ":.:") // any context, and the only one

@@ -39,6 +39,7 @@ func (s *Server) routes() *http.ServeMux {
 		"GET /subjects":                                           s.listSubjects,
 		"POST /subjects/{subject}":                                s.lookup,
 		"DELETE /subjects/{subject}":                              s.deleteSubject,
+		"GET /subjects/{subject}/metadata":                        s.byMetadata,
 		"GET /subjects/{subject}/versions":                        s.listVersions,
 		"POST /subjects/{subject}/versions":                       s.register,
 		"GET /subjects/{subject}/versions/{version}":              s.byVersion(versionReply),

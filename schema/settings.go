@@ -55,16 +55,17 @@ func (s *Server) getConfig(r *request) (any, error) {
 func (s *Server) putConfig(r *request) (any, error) {
 	var asked struct {
 		configReply
-		Alias string `json:"alias"`
-		Group string `json:"compatibilityGroup"`
+		Alias, CompatibilityGroup         string
+		DefaultMetadata, OverrideMetadata map[string]any
+		DefaultRuleSet, OverrideRuleSet   map[string]any
 	}
 	if err := r.decode(&asked); err != nil {
 		return nil, err
 	}
 	level := strings.ToUpper(cmp.Or(asked.Compatibility, asked.Level))
 	switch {
-	case asked.Alias != "" || asked.Group != "":
-		return nil, refuse(codeBadConfig, "This registry has no subject aliases and no compatibility groups.")
+	case len(asked.Alias)+len(asked.CompatibilityGroup)+len(asked.DefaultMetadata)+len(asked.OverrideMetadata)+len(asked.DefaultRuleSet)+len(asked.OverrideRuleSet) > 0:
+		return nil, refuse(codeBadConfig, "This registry's only settings are compatibility and normalize.")
 	case !slices.Contains(levels, level) && (level != "" || asked.Normalize == nil):
 		return nil, refuse(codeBadConfig, "Invalid compatibility level. The levels are %s.", strings.Join(levels, ", "))
 	}

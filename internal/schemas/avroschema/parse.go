@@ -17,11 +17,10 @@ import (
 func Parse(text string, imports ...schemas.Import) (*Schema, error) {
 	p := parser{named: map[string]*Type{}, imported: map[*Type]int{}}
 	for i, imp := range imports {
-		p.defined = nil
 		if _, err := p.document(imp.Text); err != nil {
 			return nil, fmt.Errorf("reference %s: %w", imp.Name, err)
 		}
-		for _, t := range p.defined {
+		for t := range p.defined {
 			p.imported[t] = i
 		}
 	}
@@ -36,7 +35,7 @@ func Parse(text string, imports ...schemas.Import) (*Schema, error) {
 
 type parser struct {
 	named    map[string]*Type
-	defined  []*Type
+	defined  map[*Type]bool // to their end, by the current document
 	imported map[*Type]int
 	uses     []int
 }
@@ -44,6 +43,7 @@ type parser struct {
 var stringOrComment = regexp.MustCompile(`"(?:[^"\\]|\\.)*"|//[^\n]*|/\*(?s:.*?)\*/`)
 
 func (p *parser) document(text string) (*Type, error) {
+	p.defined = map[*Type]bool{}
 	text = schemas.TrimBOM(text)
 	if strings.Contains(text, "//") || strings.Contains(text, "/*") { // Java's parser allows comments
 		text = stringOrComment.ReplaceAllStringFunc(text, func(s string) string {
@@ -79,13 +79,17 @@ func (p *parser) find(name, namespace string) (*Type, error) {
 	}
 	for _, full := range []string{qualify(name, namespace), name} {
 		if t := p.named[full]; t != nil {
-			if i, ok := p.imported[t]; ok {
-				p.uses = append(p.uses, i)
-			}
-			return t, nil
+			return p.use(t), nil
 		}
 	}
 	return nil, fmt.Errorf("the type %q is not defined; define it before it is used, or name it as a reference", qualify(name, namespace))
+}
+
+func (p *parser) use(t *Type) *Type {
+	if i, ok := p.imported[t]; ok {
+		p.uses = append(p.uses, i)
+	}
+	return t
 }
 
 func (p *parser) union(v jsontree.Value, namespace string) (*Type, error) {
@@ -126,7 +130,7 @@ func (p *parser) object(v jsontree.Value, namespace string) (*Type, error) {
 	var err error
 	switch {
 	case t.Named():
-		err = p.define(t, v, namespace)
+		return p.define(t, v, namespace)
 	case t.Kind == Array:
 		t.Elem, err = p.member(v, "items", namespace)
 	case t.Kind == Map:
@@ -144,29 +148,35 @@ func (p *parser) member(v jsontree.Value, key, namespace string) (*Type, error) 
 	return p.parse(member, namespace)
 }
 
-func (p *parser) define(t *Type, v jsontree.Value, namespace string) error {
+func (p *parser) define(t *Type, v jsontree.Value, namespace string) (*Type, error) {
 	name := v.Get("name")
 	if name.Kind != jsontree.String || name.Text == "" {
-		return fmt.Errorf(`a %s needs a "name"`, t.Kind)
+		return nil, fmt.Errorf(`a %s needs a "name"`, t.Kind)
 	}
 	if own := v.Get("namespace"); own.Kind == jsontree.String {
 		namespace = own.Text
 	}
 	t.Name, t.Doc = qualify(name.Text, namespace), docOf(v)
 	if slices.Contains(kindNames[:Array], t.Name) {
-		return fmt.Errorf("a %s cannot be named %q", t.Kind, t.Name)
+		return nil, fmt.Errorf("a %s cannot be named %q", t.Kind, t.Name)
 	}
 	earlier := p.named[t.Name]
-	p.named[t.Name] = t
-	p.defined = append(p.defined, t)
+	if earlier == nil {
+		p.named[t.Name] = t
+	}
 	if err := p.body(t, v); err != nil {
-		return err
+		return nil, err
 	}
-	// Two imports, or a schema and its import, may each spell out a type that they share.
-	if _, imported := p.imported[earlier]; earlier != nil && (!imported || earlier.layout() != t.layout()) {
-		return fmt.Errorf("%s is defined twice; after the first time, give only its name", t.Name)
+	t.setLogical(v)
+	if earlier == nil {
+		p.defined[t] = true
+		return t, nil
 	}
-	return nil
+	// As in Java, a definition may be repeated, which happens when two imports spell out a type that they share.
+	if _, imported := p.imported[earlier]; !imported && !p.defined[earlier] || earlier.layout() != t.layout() {
+		return nil, fmt.Errorf("%s is defined twice, in different ways", t.Name)
+	}
+	return p.use(earlier), nil
 }
 
 func (p *parser) body(t *Type, v jsontree.Value) (err error) {

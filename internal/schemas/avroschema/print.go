@@ -26,7 +26,7 @@ func (t *Type) Whole() string {
 
 // layout writes only what decides the encoding, to compare two definitions of a name.
 func (t *Type) layout() string {
-	p := printer{known: map[*Type]bool{}, bare: true, normalize: true}
+	p := printer{known: map[*Type]bool{}, bare: true, normalize: true, shallow: true}
 	return string(p.typ(t, "").Append(nil))
 }
 
@@ -40,6 +40,7 @@ func (t *Type) AsWriter() string {
 type printer struct {
 	normalize bool
 	bare      bool
+	shallow   bool // only the outermost type is spelled out
 	known     map[*Type]bool
 }
 
@@ -73,7 +74,7 @@ func (p *printer) typ(t *Type, namespace string) jsontree.Value {
 	if t.Kind == Union {
 		return list(t.Branches, func(b *Type) jsontree.Value { return p.typ(b, namespace) })
 	}
-	if p.known[t] {
+	if p.known[t] || p.shallow && t.Named() && len(p.known) > 0 {
 		if namespaceOf(t.Name) == namespace && !p.normalize && !slices.Contains(kindNames, t.ShortName()) {
 			return text(t.ShortName())
 		}

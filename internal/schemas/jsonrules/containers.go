@@ -93,6 +93,14 @@ func (c *checker) object(r, w *node) (found faults) {
 	readerPatterns, writerPatterns := patternsOf(r), patternsOf(w)
 	for _, pattern := range keysOfBoth(readerPatterns, writerPatterns) {
 		found.add(pattern, c.optional(cmp.Or(readerPatterns[pattern], othersOf(r)), cmp.Or(writerPatterns[pattern], othersOf(w)))...)
+		if writerPatterns[pattern] == nil { // a name may match it as well as any of the writer's
+			for _, other := range keysOfBoth(writerPatterns, nil) {
+				found.add(pattern, c.optional(readerPatterns[pattern], writerPatterns[other])...)
+			}
+		}
+		if c.steps += len(writerPatterns); c.steps > maxSteps {
+			return nil
+		}
 	}
 	if len(c.optional(othersOf(r), othersOf(w))) > 0 {
 		found.addf("the reader allows fewer additionalProperties (ADDITIONAL_PROPERTIES_NARROWED)")
