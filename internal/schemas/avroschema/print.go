@@ -96,7 +96,7 @@ func (p *printer) typ(t *Type, namespace string) jsontree.Value {
 		m.add("fields", list(t.Fields, func(f *Field) jsontree.Value { return p.field(f, namespace) }))
 	case Enum:
 		m.add("symbols", list(t.Symbols, text))
-		if t.Fallback != "" {
+		if t.Fallback != "" && !p.bare {
 			m.add("default", text(t.Fallback))
 		}
 	case Fixed:
