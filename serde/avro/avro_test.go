@@ -176,8 +176,6 @@ func TestOldDataReadsIntoANewStruct(t *testing.T) {
 	site := newSite(t)
 	old := write(t, site, avro.Named[before]("User"), before{"Ada", 36, []string{"x"}})
 	user := read(t, site, avro.Named[after]("User"), old)
-	require.Empty(t, user.Tags)
-	user.Tags = nil
 	require.Equal(t, after{Age: 36, FullName: "Ada", Tier: "basic"}, user)
 	require.Equal(t, byte(2), write(t, site, avro.Named[after]("User"), user)[4], "the registry takes the change")
 

@@ -58,6 +58,12 @@ func BenchmarkRecord(b *testing.B) {
 		}
 		benchmarkCodec(b, avro.Named[later]("Bid").Codec(site), data)
 	})
+	b.Run("serde/subset", func(b *testing.B) {
+		type part struct{ Price, Time int64 }
+		other := site
+		other.Topic = "parts"
+		benchmarkCodec(b, avro.Of[part]().Codec(other), data)
+	})
 	b.Run("goavro", func(b *testing.B) {
 		bare, err := goavro.NewCodec(schema.Text)
 		require.NoError(b, err)

@@ -21,6 +21,8 @@ type binder struct {
 	derived bool
 
 	holdsBytes bool
+	skips      bool
+	skipping   bool
 	bound      map[binding]*avroschema.Type
 	names      map[string]bool
 	fieldNames map[*avroschema.Field]string // what each bound field is called in the serde's own schema
@@ -168,7 +170,7 @@ func (b *binder) record(t, own *avroschema.Type, goType reflect.Type, writer *av
 	if isStruct {
 		unused = fieldsOf(goType)
 	}
-	written := map[string]*avroschema.Field{}
+	written, readers := map[string]*avroschema.Field{}, map[*avroschema.Field]*avroschema.Field{}
 	for _, f := range writer.Fields {
 		written[f.Name] = f
 	}
@@ -188,7 +190,10 @@ func (b *binder) record(t, own *avroschema.Type, goType reflect.Type, writer *av
 		}
 		bound := &avroschema.Field{Name: target.libraryName}
 		source := b.source(f, own, writer, written)
-		if source == nil || own == writer {
+		if source == nil && isStruct && leavesZero(f, target.goType) {
+			continue
+		}
+		if source == nil || own == writer && !b.skipping {
 			bound.Default = f.Default
 		}
 		if source == nil {
@@ -200,12 +205,48 @@ func (b *binder) record(t, own *avroschema.Type, goType reflect.Type, writer *av
 		if bound.Type, err = b.bind(f.Type, target.goType, source.Type); err != nil {
 			return fmt.Errorf("%s: %w", f.Name, err)
 		}
-		b.fieldNames[bound] = f.Name
+		b.fieldNames[bound], readers[source] = f.Name, bound
 		t.Fields = append(t.Fields, bound)
 	}
 	if len(unused) > 0 {
 		return fmt.Errorf("%s has no field for %s of %s, whose value would be lost; tag it `avro:\"-\"` if that is meant", own, unused[0].name, goType)
 	}
+	if isStruct && len(readers) == len(t.Fields) {
+		return b.follow(t, writer, readers)
+	}
+	return nil
+}
+
+// leavesZero reports whether a field's default is what a new struct holds anyway.
+func leavesZero(f *avroschema.Field, goType reflect.Type) bool {
+	empty := f.Type.Elem != nil && len(f.Default.Items) == 0 && (goType.Kind() == reflect.Slice || goType.Kind() == reflect.Map)
+	return f.HasDefault() && (empty || f.Default.Kind == jsontree.Null)
+}
+
+// follow puts a record's fields in the writer's order, with one that the struct lacks for each that is not read. Then
+// most old and foreign records need no resolving, which doubles the time to decode them.
+func (b *binder) follow(t, writer *avroschema.Type, readers map[*avroschema.Field]*avroschema.Field) error {
+	var ordered []*avroschema.Field
+	for i, w := range writer.Fields {
+		f := readers[w]
+		if f == nil {
+			holdsBytes := b.holdsBytes
+			b.skipping = true // the library need not judge the writer's defaults
+			skipped, err := b.bind(w.Type, nil, w.Type)
+			if err != nil {
+				return err
+			}
+			b.holdsBytes, b.skipping, b.skips = holdsBytes, false, true
+			f = &avroschema.Field{Name: fmt.Sprint("_skipped", i), Type: skipped, Aliases: []string{w.Name}}
+		}
+		ordered = append(ordered, f)
+	}
+	for _, f := range t.Fields {
+		if !slices.Contains(ordered, f) { // it is filled from its default
+			ordered = append(ordered, f)
+		}
+	}
+	t.Fields = ordered
 	return nil
 }
 

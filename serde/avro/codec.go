@@ -14,24 +14,33 @@ import (
 	"github.com/millrace-io/millrace/serde/internal/framed"
 )
 
+// A codec keeps to a copy in and a copy out of scratch. The rest is in an untyped struct, where calls can be inlined.
 type codec[T any] struct {
-	scratch  T   // the library takes a pointer, which would move every value to the heap
+	scratch T // the library takes a pointer, which would move every value to the heap
+	untyped
+}
+
+type untyped struct {
 	target   any // &scratch
 	nullable bool
-	borrow   bool
-	reader   framed.Reader[*decoder]
-	writer   framed.Writer[encoder]
+	site     serde.Site
+	header   string
+
+	reader  framed.Reader[*decoder]
+	decoder *decoder // the last record's
+	options []lib.Opt
+	writer  framed.Writer[encoder]
+	encoder encoder
 }
 
 func newCodec[T any](s Serde[T], site serde.Site) *codec[T] {
 	kind := reflect.TypeFor[T]().Kind()
-	c := &codec[T]{
-		nullable: kind == reflect.Pointer || kind == reflect.Interface,
-		borrow:   site.Borrow,
-		reader:   framed.NewReader(site, s.decoder),
-		writer:   framed.NewWriter(site, s.options, s.format),
+	c := &codec[T]{}
+	c.untyped = untyped{
+		target: &c.scratch, nullable: kind == reflect.Pointer || kind == reflect.Interface,
+		site: site, header: framed.HeaderName(site),
+		reader: framed.NewReader(site, s.decoder), writer: framed.NewWriter(site, s.options, s.format),
 	}
-	c.target = &c.scratch
 	return c
 }
 
@@ -40,10 +49,22 @@ func (c *codec[T]) Append(dst []byte, v T) ([]byte, error) {
 	if c.nullable && *(*unsafe.Pointer)(unsafe.Pointer(&c.scratch)) == nil { // the first word of a nil interface is nil too
 		return dst, serde.ErrNull
 	}
+	if !c.writer.Fixed.Set || c.encoder.bareBytes {
+		return c.appendAny(dst)
+	}
+	out, err := c.encoder.schema.AppendEncode(c.writer.Fixed.Append(dst), c.target)
+	if err != nil {
+		return dst, err
+	}
+	return out, nil
+}
+
+func (c *untyped) appendAny(dst []byte) ([]byte, error) {
 	head, e, err := c.writer.Begin(dst)
 	if err != nil {
 		return dst, err
 	}
+	c.encoder = e
 	out, err := e.schema.AppendEncode(head, c.target)
 	switch {
 	case err != nil:
@@ -54,36 +75,49 @@ func (c *codec[T]) Append(dst []byte, v T) ([]byte, error) {
 	return out, nil
 }
 
-var borrowing = []lib.Opt{lib.AliasInput()}
-
-func (c *codec[T]) Decode(data []byte) (T, error) {
-	var zero T
-	if data == nil {
-		if c.nullable {
-			return zero, nil
-		}
-		return zero, serde.ErrNull
-	}
-	d, payload, err := c.reader.Open(data)
-	if err != nil {
-		return zero, err
-	}
-	if d.bareBytes {
-		payload = framed.WithLength(payload)
-	}
-	var options []lib.Opt
-	if c.borrow && d.mayBorrow {
-		options = borrowing
-	}
-	c.scratch = zero // or the library would fill the last value's maps and slices
-	rest, err := d.schema.Decode(payload, c.target, options...)
-	if err != nil {
-		return zero, err
-	}
-	if len(rest) > 0 {
-		return zero, fmt.Errorf("%d bytes follow the record", len(rest))
+func (c *codec[T]) Decode(data []byte) (v T, err error) {
+	c.scratch = v // or the library would fill the last value's maps and slices
+	if err := c.decode(data); err != nil {
+		return v, err
 	}
 	return c.scratch, nil
+}
+
+func (c *untyped) decode(data []byte) (err error) {
+	payload, same := c.reader.Last.Cut(data)
+	if !same || c.decoder.bareBytes || c.site.Headers != nil && c.site.Headers.Header(c.header) != nil {
+		if data == nil && c.nullable {
+			return nil
+		} else if data == nil {
+			return serde.ErrNull
+		}
+		if payload, err = c.open(data); err != nil {
+			return err
+		}
+	}
+	rest, err := c.decoder.schema.Decode(payload, c.target, c.options...)
+	if err == nil && len(rest) > 0 {
+		return fmt.Errorf("%d bytes follow the record", len(rest))
+	}
+	return err
+}
+
+func (c *untyped) open(data []byte) ([]byte, error) {
+	d, payload, err := c.reader.Open(data)
+	if err != nil {
+		return nil, err
+	}
+	c.decoder, c.options = d, c.options[:0]
+	if d.mayBorrow && c.site.Borrow {
+		c.options = append(c.options, lib.AliasInput())
+	}
+	if d.skips {
+		c.options = append(c.options, lib.SkipUnknown())
+	}
+	if d.bareBytes {
+		return framed.WithLength(payload), nil
+	}
+	return payload, nil
 }
 
 type encoder struct {
@@ -106,6 +140,7 @@ func newTarget(s *serde.Schema, root *avroschema.Type, goType reflect.Type) (fra
 type decoder struct {
 	schema    *lib.Schema
 	bareBytes bool
+	skips     bool // the struct lacks some of the writer's fields
 	mayBorrow bool // the result holds no []byte, through which the caller could write to the record
 }
 
@@ -115,7 +150,7 @@ func newDecoder(own *declared, goType reflect.Type, writer *avroschema.Type) (*d
 	if err != nil {
 		return nil, err
 	}
-	d := &decoder{bareBytes: writer.Kind == avroschema.Bytes, mayBorrow: !b.holdsBytes}
+	d := &decoder{bareBytes: writer.Kind == avroschema.Bytes, mayBorrow: !b.holdsBytes, skips: b.skips}
 	if d.schema, err = compile(reader.Whole()); err != nil || sameEncoding(reader, writer, map[[2]*avroschema.Type]bool{}) {
 		return d, err
 	}

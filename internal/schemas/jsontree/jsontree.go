@@ -2,12 +2,14 @@
 package jsontree
 
 import (
+	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"slices"
 	"strings"
 	"unicode/utf8"
+	"unsafe"
 
 	fastjson "github.com/segmentio/encoding/json"
 )
@@ -52,7 +54,7 @@ func Parse(data []byte) (Value, error) {
 	if !json.Valid(data) {
 		return Value{}, syntaxError(data)
 	}
-	tokens := fastjson.NewTokenizer(data)
+	tokens := fastjson.NewTokenizer(bytes.Clone(data)) // one copy, which all the strings share
 	defer tokens.Reset(nil)
 	tokens.Next()
 	return parse(tokens)
@@ -70,21 +72,23 @@ func syntaxError(data []byte) error {
 	return fmt.Errorf("it is not JSON: line %d: %w", 1+strings.Count(string(data[:syntax.Offset]), "\n"), err)
 }
 
+func shared(b []byte) string { return unsafe.String(unsafe.SliceData(b), len(b)) }
+
 // parse reads the value that starts at the current token. The text is known to be valid.
 func parse(tokens *fastjson.Tokenizer) (Value, error) {
 	v := Value{Kind: Array}
 	switch tokens.Value[0] {
 	case '"':
-		return Value{Kind: String, Text: string(tokens.String())}, nil
+		return Value{Kind: String, Text: shared(tokens.String())}, nil
 	case 'n':
 		return Value{Kind: Null, Text: "null"}, nil
 	case 't', 'f':
-		return Value{Kind: Bool, Text: string(tokens.Value)}, nil
+		return Value{Kind: Bool, Text: shared(tokens.Value)}, nil
 	case '{':
 		v.Kind = Object
 	case '[':
 	default:
-		return Value{Kind: Number, Text: string(tokens.Value)}, nil
+		return Value{Kind: Number, Text: shared(tokens.Value)}, nil
 	}
 	if tokens.Depth >= MaxDepth {
 		return v, ErrTooDeep
@@ -95,7 +99,7 @@ func parse(tokens *fastjson.Tokenizer) (Value, error) {
 		}
 		var key string
 		if v.Kind == Object {
-			key = string(tokens.String())
+			key = shared(tokens.String())
 			tokens.Next() // the colon
 			tokens.Next()
 		}
@@ -104,6 +108,9 @@ func parse(tokens *fastjson.Tokenizer) (Value, error) {
 			return v, err
 		}
 		item.Key = key
+		if v.Items == nil && v.Kind == Object {
+			v.Items = make([]Value, 0, 8)
+		}
 		v.Items = append(v.Items, item)
 	}
 	return v, tokens.Err

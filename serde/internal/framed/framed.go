@@ -21,6 +21,33 @@ const (
 	guidLength = 1 + 16
 )
 
+// A Prefix is the usual frame, the byte 0 and an id. With it a codec can do without a call for most records, which
+// counts where a whole record takes a hundred nanoseconds.
+type Prefix struct {
+	bytes [idLength]byte
+	Set   bool
+}
+
+func prefixOf(frame []byte) Prefix {
+	if len(frame) != idLength {
+		return Prefix{}
+	}
+	return Prefix{[idLength]byte(frame), true}
+}
+
+// Cut returns what follows the prefix in data, if data starts with it.
+func (p *Prefix) Cut(data []byte) ([]byte, bool) {
+	if p.Set && len(data) >= idLength && [idLength]byte(data) == p.bytes {
+		return data[idLength:], true
+	}
+	return nil, false
+}
+
+// Append adds the prefix to dst.
+func (p *Prefix) Append(dst []byte) []byte {
+	return append(dst, p.bytes[0], p.bytes[1], p.bytes[2], p.bytes[3], p.bytes[4])
+}
+
 // Setupf returns an error that is not a record's fault.
 func Setupf(format string, args ...any) error {
 	return fmt.Errorf("%w: %w", serde.ErrSetup, fmt.Errorf(format, args...))
@@ -36,7 +63,8 @@ func connection(site serde.Site) (context.Context, *serde.Registry, error) {
 	return site.Context, site.Registry, nil
 }
 
-func headerName(site serde.Site) string {
+// HeaderName returns the name of the header that can hold a site's frames.
+func HeaderName(site serde.Site) string {
 	if site.Key {
 		return serde.KeySchemaHeader
 	}
@@ -48,7 +76,7 @@ func Header(site serde.Site) []byte {
 	if site.Headers == nil {
 		return nil
 	}
-	return site.Headers.Header(headerName(site))
+	return site.Headers.Header(HeaderName(site))
 }
 
 // Imports lists all that a schema refers to, depth first, each once.

@@ -18,6 +18,8 @@ var errIndexes = errors.New("the path to the Protobuf message is damaged")
 type Reader[D any] struct {
 	// Indexes is the path to the last record's Protobuf message.
 	Indexes []int
+	// Last is the id of the last record that was opened, unless that had a GUID.
+	Last Prefix
 
 	site    serde.Site
 	header  string
@@ -34,7 +36,7 @@ type known[D any] struct {
 
 // NewReader returns a reader that calls prepare for each schema that it meets.
 func NewReader[D any](site serde.Site, prepare func(*serde.Schema) (D, error)) Reader[D] {
-	return Reader[D]{site: site, header: headerName(site), prepare: prepare}
+	return Reader[D]{site: site, header: HeaderName(site), prepare: prepare}
 }
 
 // Open returns the decoder for a record that is not null, and its payload.
@@ -50,7 +52,7 @@ func (r *Reader[D]) Open(data []byte) (decoder D, payload []byte, err error) {
 		if k, err = r.find(frame); err != nil {
 			return decoder, nil, err
 		}
-		r.last = k
+		r.last, r.Last = k, prefixOf([]byte(k.id))
 	}
 	payload = frame[len(k.id):]
 	if k.protobuf {

@@ -30,6 +30,9 @@ type Format[E any] struct {
 
 // A Writer frames records for one codec.
 type Writer[E any] struct {
+	// Fixed is set once every record is to start with it, and with nothing else.
+	Fixed Prefix
+
 	site    serde.Site
 	options serde.SchemaOptions
 	format  Format[E]
@@ -58,7 +61,7 @@ func (w *Writer[E]) Begin(dst []byte) ([]byte, E, error) {
 		}
 	}
 	if w.options.IDInHeader {
-		w.site.Headers.SetHeader(headerName(w.site), w.frame)
+		w.site.Headers.SetHeader(HeaderName(w.site), w.frame)
 		return dst, w.encoder, nil
 	}
 	return append(dst, w.frame...), w.encoder, nil
@@ -101,6 +104,9 @@ func (w *Writer[E]) choose() error {
 		frame = append([]byte{magicGUID}, s.GUID[:]...)
 	}
 	w.frame, w.id, w.encoder = slices.Clip(appendIndexes(frame, target.Indexes)), s.ID, target.Encoder
+	if !w.options.UseLatest {
+		w.Fixed = prefixOf(w.frame)
+	}
 	w.expires = time.Now().Add(recheckLatest)
 	return nil
 }
