@@ -80,7 +80,7 @@ func start(config Config, listener net.Listener, env environment) (*Broker, erro
 		Advertise: config.Advertise, DefaultPartitions: config.DefaultPartitions, AutoCreateTopics: !config.NoAutoCreateTopics,
 		AnyReplicationFactor: config.AnyReplicationFactor, VerifyRecords: config.VerifyRecords, TransactionVersion: config.TransactionVersion,
 	}
-	n.Log = log.New(n.Store, env.disk, config.Logger, env.now)
+	n.Log = log.New(n.Store, env.disk, config.CacheBytes, config.Logger, env.now)
 	n.Groups = groups.New(n.Store, n.Log)
 	n.Transactions = transactions.New(n.Store, n.Log, n.Groups, config.Logger, env.now)
 	b.node = n

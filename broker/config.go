@@ -42,6 +42,9 @@ type Config struct {
 	// VerifyRecords unpacks every compressed batch to check its records, as Kafka does, at a cost in CPU.
 	// Otherwise that is done for compacted topics only. A batch's CRC is always checked.
 	VerifyRecords bool
+	// CacheBytes is about how much of the log stays in the system's page cache, on Linux. The default is 256 MiB.
+	// Reusing few pages makes writes cheap; on a slow disk, more helps consumers that lag.
+	CacheBytes int64
 	// MaxConnections bounds the open connections; further ones are closed at once. The default is 4096.
 	MaxConnections int
 	// TransactionVersion is the transaction.version that clients are told of: 2, the default, or 1, to test a client
@@ -61,6 +64,7 @@ func LoadUsers(path string) (*Users, error) { return listen.LoadUsers(path) }
 func (c Config) withDefaults() (Config, error) {
 	c.Logger = cmp.Or(c.Logger, slog.Default())
 	c.DefaultPartitions = cmp.Or(c.DefaultPartitions, 1)
+	c.CacheBytes = cmp.Or(c.CacheBytes, 256<<20)
 	c.MaxConnections = cmp.Or(c.MaxConnections, 4096)
 	c.TransactionVersion = cmp.Or(c.TransactionVersion, 2)
 	switch {
@@ -68,6 +72,8 @@ func (c Config) withDefaults() (Config, error) {
 		return c, errors.New("the broker needs a data folder")
 	case c.DefaultPartitions < 1 || c.DefaultPartitions > log.MaxPartitions:
 		return c, fmt.Errorf("the default partition count must be from 1 to %d, not %d", log.MaxPartitions, c.DefaultPartitions)
+	case c.CacheBytes < 0:
+		return c, fmt.Errorf("the cache size must be positive, not %d", c.CacheBytes)
 	case c.MaxConnections < 1:
 		return c, fmt.Errorf("the connection limit must be positive, not %d", c.MaxConnections)
 	case c.TransactionVersion != 1 && c.TransactionVersion != 2:

@@ -49,6 +49,7 @@ func serveCommand() *cobra.Command {
 	flags.BoolVar(&o.broker.NoAutoCreateTopics, "no-auto-create-topics", false, "create a topic only on a request to create it")
 	flags.BoolVar(&o.broker.AnyReplicationFactor, "any-replication-factor", false, "take any replication factor as 1")
 	flags.BoolVar(&o.broker.VerifyRecords, "verify-records", false, "unpack every compressed batch to check its records")
+	flags.Int64Var(&o.broker.CacheBytes, "cache-bytes", 256<<20, "how much of the log stays in the page cache")
 	flags.IntVar(&o.broker.MaxConnections, "max-connections", 4096, "limit on Kafka connections")
 	flags.Int16Var(&o.broker.TransactionVersion, "transaction-version", 2, "transaction.version to offer clients: 1 or 2")
 	return cmd

@@ -12,10 +12,16 @@ import (
 	"github.com/gofrs/flock"
 )
 
+// Alignment is what uncached reads need.
+const Alignment = 4096
+
 // An FS is one flat folder.
 type FS interface {
 	// Open opens a file for reading and writing. With create, a missing file is made.
 	Open(name string, create bool) (File, error)
+	// ReadUncached reads past the page cache, or fails where the system cannot; it may read less. The position, the
+	// length and the address of data are multiples of Alignment.
+	ReadUncached(name string, data []byte, position int64) (int, error)
 	Remove(name string) error
 	Rename(from, to string) error
 	List() ([]string, error)
@@ -33,6 +39,8 @@ type File interface {
 	Size() (int64, error)
 	// Sync makes the contents and the length durable, but not the name.
 	Sync() error
+	// Uncache hints that a range need not stay in the page cache.
+	Uncache(from, to int64)
 }
 
 // A Dir is a folder of the real file system.
@@ -92,6 +100,10 @@ func (d *Dir) Open(name string, create bool) (File, error) {
 	return file{f}, nil
 }
 
+func (d *Dir) ReadUncached(name string, data []byte, position int64) (int, error) {
+	return readUncached(d.join(name), data, position)
+}
+
 func (d *Dir) List() ([]string, error) {
 	dir, err := os.Open(d.path)
 	if err != nil {
@@ -104,6 +116,8 @@ func (d *Dir) List() ([]string, error) {
 type file struct{ *os.File }
 
 func (f file) Sync() error { return syncData(f.File) }
+
+func (f file) Uncache(from, to int64) { uncache(f.File, from, to) }
 
 func (f file) Size() (int64, error) {
 	info, err := f.Stat()

@@ -25,6 +25,8 @@ type files struct {
 	removing bool
 	wg       sync.WaitGroup
 
+	cache pageCache
+
 	dirMu      sync.Mutex
 	created    atomic.Int64
 	dirCreated int64 // created, as of the last sync of the folder
@@ -144,6 +146,7 @@ func (f *file) closeIdle() {
 
 func (f *file) writeAt(data []byte, position int64) error {
 	defer f.changes.Add(1)
+	f.owner.cache.touch(f, position, len(data))
 	return f.use(true, func(handle disk.File) error {
 		_, err := handle.WriteAt(data, position)
 		return err
@@ -151,6 +154,7 @@ func (f *file) writeAt(data []byte, position int64) error {
 }
 
 func (f *file) readAt(data []byte, position int64) error {
+	f.owner.cache.touch(f, position, len(data))
 	return f.use(false, func(handle disk.File) error {
 		_, err := handle.ReadAt(data, position)
 		return err

@@ -39,6 +39,7 @@ type Log struct {
 
 	appendedBytes atomic.Int64
 	lentBytes     atomic.Int64 // in buffers that wait for a client to read
+	ahead         readAhead
 	verifying     sync.Mutex
 
 	putTopic        func(*topicEntry)
@@ -49,10 +50,10 @@ type Log struct {
 	replaceSegments func(*replaceEntry)
 }
 
-// New adds a log to a store that is not yet open.
-func New(s *store.Store, dir disk.FS, logger *slog.Logger, now func() time.Time) *Log {
+// New adds a log to a store that is not yet open. Its files keep about cacheBytes in the page cache.
+func New(s *store.Store, dir disk.FS, cacheBytes int64, logger *slog.Logger, now func() time.Time) *Log {
 	l := &Log{
-		store: s, files: &files{dir: dir, logger: logger}, logger: logger, now: now,
+		store: s, files: &files{dir: dir, logger: logger, cache: pageCache{limit: cacheBytes}}, logger: logger, now: now,
 		byName: map[string]*Topic{}, byID: map[[16]byte]*Topic{}, unsaved: map[*segment]*Partition{},
 	}
 	l.putTopic = store.Define(s, store.PutTopic, (*topicEntry).code, l.applyTopic)
@@ -156,4 +157,7 @@ func (l *Log) drop(s *segment) {
 }
 
 // Close follows the store's.
-func (l *Log) Close() { l.files.close() }
+func (l *Log) Close() {
+	l.ahead.wg.Wait()
+	l.files.close()
+}

@@ -1,21 +1,11 @@
 package log
 
 import (
-	"fmt"
-	"io"
 	"sort"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
-	"github.com/millrace-io/millrace/broker/internal/buffers"
 	"github.com/millrace-io/millrace/internal/batch"
-)
-
-const (
-	chunkBytes = 256 << 10
-	// Once slow clients hold this much in chunks, further ones are sent in pieces, at the cost of a second read.
-	maxLentBytes = 32 << 20
-	pieceBytes   = 16 << 10
 )
 
 // A Query asks for batches from the one that holds Offset.
@@ -30,10 +20,11 @@ type Query struct {
 type Span struct {
 	Offsets Offsets
 	Aborts  []Abort // if the query was for committed records
-	More    bool    // whether a later segment has batches that the query may read
+	More    bool    // whether a limit, or the end of the segment, has left out batches
 
 	view       *view
 	from, to   int64
+	maxBytes   int
 	base, next int64 // of the first batch, and of the one after the last
 }
 
@@ -68,7 +59,7 @@ func (p *Partition) Find(q Query) (Span, error) {
 		span.Release()
 		return span, err
 	}
-	span.More = span.to == span.view.size && span.next < limit
+	span.More, span.maxBytes = span.next < limit, q.MaxBytes
 	if q.CommittedOnly {
 		span.Aborts = abortsWithin(aborts, q.Offset, span.next)
 	}
@@ -100,6 +91,10 @@ func (s *Span) bound(q Query, limit int64) (err error) {
 	if end >= s.to {
 		return nil
 	}
+	// Stopping at an index entry saves a read now, and another when the client asks for what follows.
+	if s.to, s.next = v.index.boundary(v.index.last(func(e indexEntry) bool { return e.position <= end })); s.to > s.from {
+		return nil
+	}
 	if s.to, s.next, err = v.locateByte(end); err != nil || s.to > s.from || !q.AtLeastOne {
 		return err
 	}
@@ -119,107 +114,4 @@ func abortsWithin(aborts []Abort, from, to int64) (within []Abort) {
 		}
 	}
 	return within
-}
-
-// chunkEnd returns a batch boundary about chunkBytes after from.
-func (s *Span) chunkEnd(from int64) int64 {
-	if s.to-from <= chunkBytes {
-		return s.to
-	}
-	x := &s.view.index
-	i := x.last(func(e indexEntry) bool { return e.position <= from+chunkBytes })
-	if x.entries[i].position <= from {
-		i++
-	}
-	end, _ := x.boundary(i)
-	return min(end, s.to)
-}
-
-// load lends use the batches between two positions, once each has passed its checks.
-func (s *Span) load(from, to int64, use func([]byte) error) error {
-	v := s.view
-	if from >= v.written {
-		return use(v.tail[from-v.written : to-v.written])
-	}
-	buffer := buffers.Get(int(to - from))
-	defer buffer.Release()
-	data, err := v.bytes(buffer.Bytes, from, to)
-	if err != nil {
-		return v.fault(from, true, err)
-	}
-	next := s.base
-	if from != s.from {
-		next = v.index.entries[v.index.last(func(e indexEntry) bool { return e.position <= from })].offset
-	}
-	for rest := data; len(rest) > 0; {
-		position := to - int64(len(rest))
-		if err := v.checkHeader(rest, position, next); err != nil {
-			return v.fault(position, true, err)
-		}
-		var b batch.Batch
-		if b, rest, err = batch.Split(rest); err != nil || b.BaseOffset() != next && (v.version == 0 || position == from) {
-			return v.fault(position, true, fmt.Errorf("%w: its length or offset has changed", batch.ErrCorrupt))
-		}
-		if err := b.Verify(); err != nil {
-			return v.fault(position, false, err)
-		}
-		next = b.NextOffset()
-	}
-	return use(data)
-}
-
-// Send writes the span's batches, checking each before any of it is written.
-func (s *Span) Send(w io.Writer) error {
-	for from := s.from; from < s.to; {
-		to := s.chunkEnd(from)
-		if err := s.sendChunk(w, from, to); err != nil {
-			return err
-		}
-		from = to
-	}
-	return nil
-}
-
-func (s *Span) sendChunk(w io.Writer, from, to int64) error {
-	write := func(data []byte) error {
-		_, err := w.Write(data)
-		return err
-	}
-	l := s.view.partition.log
-	if l.lentBytes.Add(to-from) <= maxLentBytes || to-from <= pieceBytes {
-		defer l.lentBytes.Add(from - to)
-		return s.load(from, to, write)
-	}
-	l.lentBytes.Add(from - to)
-	l.verifying.Lock()
-	err := s.load(from, to, func([]byte) error { return nil })
-	l.verifying.Unlock()
-	buffer := buffers.Get(pieceBytes)
-	defer buffer.Release()
-	for ; from < to && err == nil; from += pieceBytes {
-		var piece []byte
-		if piece, err = s.view.bytes(buffer.Bytes, from, min(from+pieceBytes, to)); err == nil {
-			err = write(piece)
-		}
-	}
-	return err
-}
-
-// each lends visit the span's batches in turn, until it fails.
-func (s *Span) each(visit func(batch.Batch) error) error {
-	for from := s.from; from < s.to; {
-		to := s.chunkEnd(from)
-		err := s.load(from, to, func(data []byte) (err error) {
-			for len(data) > 0 && err == nil {
-				size := batch.Batch(data).Size()
-				err, data = visit(data[:size]), data[size:]
-			}
-			return err
-		})
-		if err != nil {
-			return err
-		}
-		from = to
-	}
-	return nil
 }

@@ -55,6 +55,7 @@ func (p *Partition) applyTrim(start int64) {
 // Expire applies retention to every partition, and frees what has gone unused since the last call.
 func (l *Log) Expire() error {
 	const partitionsPerUpdate = 1000
+	l.ahead.expire()
 	for _, t := range l.Topics() {
 		for partitions := range slices.Chunk(t.Partitions, partitionsPerUpdate) {
 			l.store.Update(func() {
