@@ -12,11 +12,12 @@ import (
 	"net/http/httptest"
 	"net/url"
 	"os"
-	"strconv"
 	"strings"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/sr"
+
+	"github.com/millrace-io/millrace/internal/envflag"
 )
 
 // requestTimeout bounds one attempt at a call.
@@ -29,39 +30,42 @@ type RegistryConfig struct {
 	// Handler is a registry in this process, which is called directly. It takes the place of URL.
 	Handler http.Handler
 	// User and Password are for HTTP Basic authentication, and Token for Bearer.
-	User, Password, Token string
+	User            string
+	Password, Token string `json:"-"`
 	// CAFile holds, as PEM, the authorities to trust instead of the system's. CertFile and KeyFile hold a client certificate.
 	CAFile, CertFile, KeyFile string
 	// AutoRegister lets a codec register a schema that the registry lacks.
 	AutoRegister bool
 	// Logger hears when the registry is out of reach. The default is [slog.Default].
 	Logger *slog.Logger
+
+	badVariable error
 }
 
-// AddFlags sets c from the MILLRACE_REGISTRY variables of the environment, and adds flags that override them.
-// The password and the token have no flags, since other users of a machine can read a command line.
+// String and GoString keep the password and the token out of logs.
+func (c RegistryConfig) String() string   { return "schema registry settings" }
+func (c RegistryConfig) GoString() string { return c.String() }
+
+// AddFlags has -registry, the -registry-* flags and -auto-register set c, or else their MILLRACE_* variables.
+// The password and the token have only variables, since other users can read a command line.
 func (c *RegistryConfig) AddFlags(flags *flag.FlagSet) {
-	text := func(field *string, name, usage string) {
-		variable := "MILLRACE_" + strings.ToUpper(strings.ReplaceAll(name, "-", "_"))
-		if usage != "" { // before the environment is read, or the help would show a password in the URL
-			flags.StringVar(field, name, *field, usage+" ($"+variable+")")
-		}
-		*field = cmp.Or(os.Getenv(variable), *field)
-	}
-	text(&c.URL, "registry", "the schema registry's `URL`")
-	text(&c.User, "registry-user", "the user `name` for the registry; the password is $MILLRACE_REGISTRY_PASSWORD")
-	text(&c.Password, "registry-password", "")
-	text(&c.Token, "registry-token", "")
-	text(&c.CAFile, "registry-ca", "a PEM `file` of authorities to trust for the registry")
-	text(&c.CertFile, "registry-cert", "a PEM `file` with a client certificate for the registry")
-	text(&c.KeyFile, "registry-key", "a PEM `file` with that certificate's key")
-	flags.BoolVar(&c.AutoRegister, "auto-register", c.AutoRegister, "register schemas that the registry lacks ($MILLRACE_AUTO_REGISTER)")
-	if on, err := strconv.ParseBool(os.Getenv("MILLRACE_AUTO_REGISTER")); err == nil {
-		c.AutoRegister = on
-	}
+	c.Password, c.Token = os.Getenv("MILLRACE_REGISTRY_PASSWORD"), os.Getenv("MILLRACE_REGISTRY_TOKEN")
+	c.URL = os.Getenv("MILLRACE_REGISTRY") // it may hold a password, so the help must not show it as a default
+	flags.Func("registry", "the schema registry's `URL` ($MILLRACE_REGISTRY)", func(url string) error {
+		c.URL = url
+		return nil
+	})
+	envflag.String(flags, &c.User, "registry-user", "`name` to log in to the registry with; the password is $MILLRACE_REGISTRY_PASSWORD")
+	envflag.String(flags, &c.CAFile, "registry-ca", "PEM `file` of authorities to trust for the registry")
+	envflag.String(flags, &c.CertFile, "registry-cert", "PEM `file` with a client certificate for the registry")
+	envflag.String(flags, &c.KeyFile, "registry-key", "PEM `file` with that certificate's key")
+	c.badVariable = envflag.Bool(flags, &c.AutoRegister, "auto-register", "register schemas that the registry lacks")
 }
 
 func (c RegistryConfig) client() (*sr.Client, error) {
+	if c.badVariable != nil {
+		return nil, c.badVariable
+	}
 	if c.Handler != nil {
 		return sr.NewClient(sr.URLs("http://localhost"), sr.HTTPClient(&http.Client{Transport: inProcess{c.Handler}}))
 	}

@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/pem"
 	"flag"
+	"fmt"
 	"io"
 	"log"
 	"log/slog"
@@ -237,5 +238,5 @@ func TestFlagsOverrideTheEnvironmentAndShowNoSecret(t *testing.T) {
 	require.NoError(t, flags.Parse([]string{"--registry-user", "bo", "--auto-register"}))
 	require.Equal(t, serde.RegistryConfig{URL: "https://ada:secret@localhost", User: "bo", Password: "secret", AutoRegister: true}, config)
 	flags.PrintDefaults()
-	require.NotContains(t, help.String(), "secret")
+	require.NotContains(t, help.String()+fmt.Sprintf("%v %#v", config, config), "secret")
 }

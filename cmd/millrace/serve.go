@@ -13,7 +13,6 @@ import (
 
 	"github.com/millrace-io/millrace/broker"
 	"github.com/millrace-io/millrace/internal/listen"
-	"github.com/millrace-io/millrace/schema"
 )
 
 type serveOptions struct {
@@ -65,13 +64,15 @@ func serve(ctx context.Context, o serveOptions) error {
 	if err != nil {
 		return err
 	}
-	registry, err := schema.Open(ctx, schema.Config{Cluster: schema.Cluster{Brokers: []string{b.Addr()}}, Logger: o.broker.Logger})
-	if err != nil {
-		return errors.Join(err, b.Close())
-	}
-	defer registry.Close()
 	mux := http.NewServeMux()
-	mux.Handle("/", registry)
+	if registry, err := openRegistry(ctx, b, o.broker); errors.Is(err, errNoRegistryLogin) {
+		o.broker.Logger.Warn(err.Error())
+	} else if err != nil {
+		return errors.Join(err, b.Close())
+	} else {
+		defer registry.Close()
+		mux.Handle("/", o.security.Guard(registry))
+	}
 	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { fmt.Fprintln(w, "ok") })
 	server := &http.Server{Handler: mux, ReadHeaderTimeout: 10 * time.Second, IdleTimeout: time.Minute}
 	failed := make(chan error, 1)
