@@ -15,6 +15,18 @@ import (
 // Alignment is what uncached reads need.
 const Alignment = 4096
 
+// ErrSync is wrapped around a failed sync. The kernel may have dropped the data, and will not say so twice, so such a
+// sync is never tried again.
+var ErrSync = errors.New("a sync failed")
+
+// SyncFailure wraps the result of a sync in ErrSync.
+func SyncFailure(err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("%w: %w", ErrSync, err)
+}
+
 // An FS is one flat folder.
 type FS interface {
 	// Open opens a file for reading and writing. With create, a missing file is made.

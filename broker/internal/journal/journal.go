@@ -6,7 +6,6 @@ package journal
 
 import (
 	"errors"
-	"fmt"
 	"sync"
 	"time"
 
@@ -183,9 +182,8 @@ func (j *Journal) write(g *group) error {
 	j.head.position += int64(len(g.Entries))
 	f.size = max(f.size, j.head.position)
 	j.grow()
-	// After a failed sync the kernel may have dropped the data and will not say so twice: never try again.
 	if err := f.Sync(); err != nil {
-		return fmt.Errorf("sync the journal: %w", err)
+		return disk.SyncFailure(err)
 	}
 	for _, after := range g.After {
 		after()

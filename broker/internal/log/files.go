@@ -3,7 +3,6 @@ package log
 import (
 	"container/list"
 	"errors"
-	"fmt"
 	"io/fs"
 	"log/slog"
 	"sync"
@@ -30,6 +29,7 @@ type files struct {
 	dirMu      sync.Mutex
 	created    atomic.Int64
 	dirCreated int64 // created, as of the last sync of the folder
+	dirErr     error
 }
 
 // A file is removed when its last holder lets go. Its segment is the first.
@@ -55,6 +55,13 @@ func (s *files) new(name string, exists bool) *file {
 	f := &file{owner: s, name: name, exists: exists}
 	f.holders.Store(1)
 	return f
+}
+
+// markMissing has the next write make the file again, with zeros, which no reader accepts, for what was lost.
+func (f *file) markMissing() {
+	f.owner.mu.Lock()
+	defer f.owner.mu.Unlock()
+	f.exists = false
 }
 
 // hold keeps the file from being removed, unless it is too late.
@@ -102,7 +109,7 @@ func (f *file) use(create bool, do func(disk.File) error) error {
 	s := f.owner
 	s.mu.Lock()
 	if f.handle == nil {
-		handle, err := s.dir.Open(f.name, create && !f.exists)
+		handle, err := s.dir.Open(f.name, create)
 		if err != nil {
 			s.mu.Unlock()
 			return err
@@ -166,10 +173,12 @@ func (f *file) syncData() error {
 	f.syncMu.Lock()
 	defer f.syncMu.Unlock()
 	if changes := f.changes.Load(); f.syncErr == nil && changes != f.synced {
-		if err := f.use(false, disk.File.Sync); err != nil {
-			f.syncErr = fmt.Errorf("sync a segment: %w", err)
+		if err := f.use(false, func(handle disk.File) error {
+			f.synced, f.syncErr = changes, disk.SyncFailure(handle.Sync())
+			return nil
+		}); err != nil {
+			return err
 		}
-		f.synced = changes
 	}
 	return f.syncErr
 }
@@ -185,13 +194,10 @@ func (f *file) sync() error {
 func (s *files) syncNames() error {
 	s.dirMu.Lock()
 	defer s.dirMu.Unlock()
-	if created := s.created.Load(); created != s.dirCreated {
-		if err := s.dir.SyncDir(); err != nil {
-			return fmt.Errorf("sync the folder: %w", err)
-		}
-		s.dirCreated = created
+	if created := s.created.Load(); s.dirErr == nil && created != s.dirCreated {
+		s.dirCreated, s.dirErr = created, disk.SyncFailure(s.dir.SyncDir())
 	}
-	return nil
+	return s.dirErr
 }
 
 func (s *files) close() {

@@ -98,6 +98,7 @@ func (l *Log) Sweep() error {
 			p.mu.Lock()
 			for _, s := range p.segments {
 				if !stray[s.file.name] && s.written > 0 {
+					s.file.markMissing()
 					p.noteDamage(s, 0, true, errors.New("the file is missing"))
 				}
 				delete(stray, s.file.name)
@@ -133,14 +134,10 @@ func (l *Log) takeUnsaved() func() error {
 			}
 			syncs = append(syncs, s.file.syncData)
 		}
-		err := disk.InParallel(syncs)
-		if err == nil {
-			err = l.files.syncNames()
+		if err := disk.InParallel(syncs); err != nil {
+			return err
 		}
-		if err != nil {
-			l.store.Fail(err)
-		}
-		return err
+		return l.files.syncNames()
 	}
 }
 

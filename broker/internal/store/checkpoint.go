@@ -2,8 +2,10 @@ package store
 
 import (
 	"cmp"
+	"errors"
 	"time"
 
+	"github.com/millrace-io/millrace/broker/internal/disk"
 	"github.com/millrace-io/millrace/broker/internal/journal"
 )
 
@@ -50,7 +52,7 @@ func (s *Store) checkpoints() {
 		case <-retry:
 		}
 		err := s.checkpoint()
-		if err != nil && !failing {
+		if err != nil && !failing && s.journal.Status().Err == nil {
 			s.logger.Error("cannot write a checkpoint; trying again", "error", err)
 		}
 		if failing = err != nil; failing {
@@ -85,6 +87,10 @@ func (s *Store) checkpoint() error {
 	}
 	if err == nil {
 		err = s.writeSnapshot(c.snapshot)
+	}
+	if errors.Is(err, disk.ErrSync) {
+		s.journal.Stop(err)
+		s.fail(err)
 	}
 
 	s.mu.Lock()

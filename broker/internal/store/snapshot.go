@@ -111,7 +111,6 @@ func (s *Store) create() error {
 	return s.writeSnapshot(s.encodeSnapshot(0))
 }
 
-// writeSnapshot may be tried again after any failure, as it writes a new file each time.
 func (s *Store) writeSnapshot(data []byte) error {
 	if err := s.dir.Remove(temporaryName); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
@@ -121,7 +120,7 @@ func (s *Store) writeSnapshot(data []byte) error {
 		return err
 	}
 	if _, err = f.WriteAt(data, 0); err == nil {
-		err = f.Sync()
+		err = disk.SyncFailure(f.Sync())
 	}
 	if err := errors.Join(err, f.Close()); err != nil {
 		return err
@@ -129,5 +128,5 @@ func (s *Store) writeSnapshot(data []byte) error {
 	if err := s.dir.Rename(temporaryName, snapshotName); err != nil {
 		return err
 	}
-	return s.dir.SyncDir()
+	return disk.SyncFailure(s.dir.SyncDir())
 }

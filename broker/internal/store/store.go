@@ -169,12 +169,6 @@ func (s *Store) After(publish func()) {
 	}
 }
 
-// Fail stops the journal for good, and the broker with it.
-func (s *Store) Fail(err error) {
-	s.journal.Stop(err)
-	s.fail(err)
-}
-
 // AwaitUnlessFull waits for work to be done. If it is held up by a disk that has no room, the journal is stopped, which
 // fails that work and loses nothing acknowledged.
 func (s *Store) AwaitUnlessFull(done <-chan struct{}) {
