@@ -48,11 +48,8 @@ type sourceLoop struct {
 	source Source
 }
 
-const (
-	// positionFormat is the first byte of every stored position.
-	positionFormat     = 1
-	transactionTimeout = 30 * time.Second
-)
+// positionFormat is the first byte of every stored position.
+const positionFormat = 1
 
 var errNotOwner = Retry(errors.New("another copy has taken the source over"))
 
@@ -160,11 +157,9 @@ func (s *sourceLoop) session(ctx context.Context, env Env) (err error) {
 	return err
 }
 
-// newWriter fences every earlier owner, which settles its last transaction, and only then reads the positions.
+// newWriter fences every earlier owner, and only then reads the positions.
 func (s *sourceLoop) newWriter(ctx context.Context, env Env, topic kafka.Topic) (*Writer, error) {
-	producer, err := env.Cluster.NewClient(kgo.TransactionalID(s.id(env)), kgo.TransactionTimeout(transactionTimeout),
-		kgo.ConcurrentTransactionsBackoff(2*time.Millisecond), kgo.RecordPartitioner(kgo.BasicConsistentPartitioner(byKey)),
-		kgo.MaxBufferedRecords(maxEpochBytes))
+	producer, err := newProducer(ctx, env, s.id(env))
 	if err != nil {
 		return nil, err
 	}
@@ -173,10 +168,6 @@ func (s *sourceLoop) newWriter(ctx context.Context, env Env, topic kafka.Topic) 
 		// Positions belong to one life of the topic: when it is made anew, so is its content.
 		keyPrefix: fmt.Sprintf("%x/", topic.ID),
 		wake:      make(chan struct{}, 1), urgent: make(chan struct{}, 1), progress: make(chan struct{}, 1),
-	}
-	if _, _, err = producer.ProducerID(ctx); err != nil {
-		producer.Close()
-		return nil, fromBroker(fmt.Errorf("start a transactional producer: %w", err))
 	}
 	var unreadable error
 	err = env.Cluster.ReadToEnd(ctx, s.positionsTopic(env), func(r *kgo.Record) error {
@@ -202,17 +193,6 @@ func (s *sourceLoop) newWriter(ctx context.Context, env Env, topic kafka.Topic) 
 		w.expiredBefore = expiry(ctx, producer, s.topic.Name)
 	}
 	return w, nil
-}
-
-// byKey places keys as Java does, and keeps records without one in order in the first partition.
-func byKey(topic string) func(*kgo.Record, int) int {
-	murmur2 := kgo.StickyKeyPartitioner(nil).ForTopic(topic)
-	return func(r *kgo.Record, partitions int) int {
-		if r.Key == nil {
-			return 0
-		}
-		return murmur2.Partition(r, partitions)
-	}
 }
 
 // expiry returns the time before which the topic's records are due for deletion, or zero if none or unknown.

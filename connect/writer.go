@@ -252,43 +252,26 @@ func (w *Writer) commitLoop() error {
 	}
 }
 
-// commit writes one transaction. After an error its outcome is unknown, and the producer must not be used again.
 func (w *Writer) commit(epochs []*epoch) error {
-	ctx, cancel := context.WithTimeout(w.ctx, transactionTimeout)
-	defer cancel()
-	if err := w.producer.BeginTransaction(); err != nil {
-		return err
-	}
-	var refused error // promises are called one at a time, and before Flush returns
-	promise := func(_ *kgo.Record, err error) {
-		if refused == nil {
-			refused = err
-		}
-	}
-	positions, now := map[string][]byte{}, time.Now()
-	for _, e := range epochs {
-		maps.Copy(positions, e.positions)
-		for i := range e.records {
-			r := &e.records[i]
-			if r.Timestamp.IsZero() {
-				r.Timestamp = now
+	return transact(w.ctx, w.producer, func(produce func(*kgo.Record)) error {
+		positions, now := map[string][]byte{}, time.Now()
+		for _, e := range epochs {
+			maps.Copy(positions, e.positions)
+			for i := range e.records {
+				r := &e.records[i]
+				if r.Timestamp.IsZero() {
+					r.Timestamp = now
+				}
+				produce(r)
 			}
-			w.producer.Produce(context.Background(), r, promise)
 		}
-	}
-	for key, position := range positions {
-		r := &kgo.Record{Topic: w.loop.positionsTopic(w.env), Key: []byte(w.keyPrefix + key)}
-		if position != nil {
-			r.Value = append([]byte{positionFormat}, position...)
+		for key, position := range positions {
+			r := &kgo.Record{Topic: w.loop.positionsTopic(w.env), Key: []byte(w.keyPrefix + key)}
+			if position != nil {
+				r.Value = append([]byte{positionFormat}, position...)
+			}
+			produce(r)
 		}
-		w.producer.Produce(context.Background(), r, promise)
-	}
-	if err := w.producer.Flush(ctx); err != nil {
-		return fmt.Errorf("the broker does not answer: %w", err)
-	}
-	if refused != nil {
-		_ = w.producer.EndTransaction(ctx, kgo.TryAbort) // spares readers the wait for its timeout
-		return refused
-	}
-	return w.producer.EndTransaction(ctx, kgo.TryCommit)
+		return nil
+	})
 }

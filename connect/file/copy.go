@@ -45,7 +45,7 @@ func (p position) encode() []byte {
 // An input is an open file, read up to the size that it had then.
 type input struct {
 	file *os.File
-	size int64
+	info os.FileInfo
 }
 
 func open(path string) (input, error) {
@@ -57,14 +57,14 @@ func open(path string) (input, error) {
 		return input{}, fmt.Errorf("%s is not a regular file, and only those can be read again after a crash", path)
 	}
 	f, err := os.Open(path)
-	return input{f, info.Size()}, err
+	return input{f, info}, err
 }
 
 func (in input) close() { _ = in.file.Close() } // only read
 
 // copyLines writes the lines of in after the first skip, and saves its progress under key.
 func (o options) copyLines(ctx context.Context, w *connect.Writer, in input, key string, skip int64) error {
-	s, section, err := scan(in.file, in.size)
+	s, section, err := in.scan()
 	if err != nil {
 		return err
 	}
@@ -75,7 +75,7 @@ func (o options) copyLines(ctx context.Context, w *connect.Writer, in input, key
 		at.Length, at.Hash = s.hashed, s.hash.Sum64()
 		w.Save(key, at.encode())
 		offset, _ := section.Seek(0, io.SeekCurrent)
-		w.SetLag(in.size - offset)
+		w.SetLag(in.info.Size() - offset)
 		if err := w.Checkpoint(); err != nil {
 			return err
 		}

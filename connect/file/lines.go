@@ -24,8 +24,9 @@ const MaxLineBytes = connect.MaxRecordBytes - 10_000
 type Option func(*options)
 
 type options struct {
-	key  func([]byte) ([]byte, error)
-	time func([]byte) (time.Time, error)
+	key    func([]byte) ([]byte, error)
+	time   func([]byte) (time.Time, error)
+	remove bool
 }
 
 // Key gives each line a key, which spreads the lines over partitions. By default they all go to one, in order.
@@ -59,7 +60,7 @@ func LinesOf(paths []string, topic string, options ...Option) connect.Connector 
 			if err != nil {
 				return err
 			}
-			err = o.read(ctx, w, in)
+			err = o.read(ctx, w, in, func(position) bool { return true })
 			in.close()
 			if err != nil {
 				return fmt.Errorf("%s: %w", path, err)
@@ -74,18 +75,34 @@ type savedPosition struct {
 	position
 }
 
-func (o options) read(ctx context.Context, w *connect.Writer, in input) error {
-	var known []savedPosition
+// saved returns the stored positions that are wanted.
+func saved(w *connect.Writer, wanted func(position) bool) (known []savedPosition, err error) {
 	for key, data := range w.Positions() {
 		p := savedPosition{key: key}
 		if err := json.Unmarshal(data, &p.position); err != nil {
-			return fmt.Errorf("the stored position %q is unreadable: %w", key, err)
+			return nil, fmt.Errorf("the stored position %q is unreadable: %w", key, err)
 		}
-		known = append(known, p)
+		if wanted(p.position) {
+			known = append(known, p)
+		}
+	}
+	return known, nil
+}
+
+// An unreadable is the failure of a file that has added nothing.
+type unreadable struct{ error }
+
+func (u unreadable) Unwrap() error { return u.error }
+
+// read adds the lines of in that follow the longest of the candidate positions that it starts with.
+func (o options) read(ctx context.Context, w *connect.Writer, in input, candidate func(position) bool) error {
+	known, err := saved(w, candidate)
+	if err != nil {
+		return err
 	}
 	found, err := recognize(ctx, in, known)
 	if err != nil {
-		return err
+		return unreadable{err}
 	}
 	log, name := w.Env().Logger.With("file", in.file.Name()), filepath.Base(in.file.Name())
 	switch {
@@ -117,7 +134,7 @@ type match struct {
 // recognize compares the file with what has been committed. It reads a gzip file to its end, where the checksum is,
 // so that no line of a damaged one is ever written.
 func recognize(ctx context.Context, in input, known []savedPosition) (found match, err error) {
-	s, _, err := scan(in.file, in.size)
+	s, _, err := in.scan()
 	if err != nil {
 		return found, err
 	}

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os"
 
 	"github.com/cespare/xxhash/v2"
 	"github.com/klauspost/compress/gzip"
@@ -67,9 +66,9 @@ func newScanner(r io.Reader) (*scanner, error) {
 	return s, nil
 }
 
-// scan starts at the beginning of f, and stops at the size that it had when it was opened.
-func scan(f *os.File, size int64) (*scanner, *io.SectionReader, error) {
-	section := io.NewSectionReader(f, 0, size)
+// scan starts at the beginning of the file.
+func (in input) scan() (*scanner, *io.SectionReader, error) {
+	section := io.NewSectionReader(in.file, 0, in.info.Size())
 	s, err := newScanner(section)
 	return s, section, err
 }

@@ -1,0 +1,36 @@
+package file
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/cespare/xxhash/v2"
+	"github.com/stretchr/testify/require"
+)
+
+// FuzzScanner holds the scanner to a plain split, and its hash to the lines that it gave.
+func FuzzScanner(f *testing.F) {
+	for _, seed := range []string{"", "a\r\n\n \n\ufeffb", "a\rb\r", "\xff\xfea\x00", "\x1f\x8b"} {
+		f.Add(seed)
+	}
+	f.Fuzz(func(t *testing.T, content string) {
+		s, err := newScanner(strings.NewReader(content))
+		if err != nil {
+			return
+		}
+		var got, want strings.Builder
+		for s.next() {
+			got.WriteString("\n" + string(s.line))
+		}
+		require.Equal(t, xxhash.Sum64String(got.String()), s.hash.Sum64())
+		if s.compressed || strings.HasPrefix(content, "\xff\xfe") || strings.HasPrefix(content, "\xfe\xff") {
+			return
+		}
+		for line := range strings.SplitSeq(content, string(s.separator)) {
+			if line = strings.TrimPrefix(strings.TrimRight(line, "\r"), "\ufeff"); strings.TrimSpace(line) != "" {
+				want.WriteString("\n" + line)
+			}
+		}
+		require.Equal(t, want.String(), got.String())
+	})
+}
