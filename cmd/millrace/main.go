@@ -29,5 +29,6 @@ func rootCommand() *cobra.Command {
 	}
 	root.AddCommand(serveCommand(), schemaCommand())
 	root.AddCommand(usersCommand())
+	root.AddCommand(sinkCommand(), sourceCommand())
 	return root
 }
