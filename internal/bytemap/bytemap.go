@@ -1,0 +1,195 @@
+// Package bytemap is a hash table keyed by bytes, for state on a record's path.
+//
+// Unlike a Go map it keeps short keys beside their items, so a hit costs two cache misses and the collector has nothing
+// to trace; it knows its size; and an item keeps its address and its id until it is deleted.
+package bytemap
+
+import (
+	"hash/maphash"
+	"iter"
+	"unsafe"
+)
+
+const (
+	chunkBits = 6
+	chunkSize = 1 << chunkBits
+	inlineMax = 23
+	// Values of slot.length above inlineMax+1.
+	longKey = 0xff
+)
+
+var seed = maphash.MakeSeed()
+
+// An ID names an item. Ids are small, and one is used again after its item is deleted.
+type ID = uint32
+
+// A Map holds items of type T. The zero Map is empty. It is not safe for concurrent writes.
+type Map[T any] struct {
+	index     []uint64 // open addressing with linear probing: hash<<32 | id+1, or 0
+	chunks    []*[chunkSize]slot[T]
+	long      []string // by id, for keys over inlineMax
+	longBytes int
+	free      []ID
+	issued    ID
+	count     int
+}
+
+type slot[T any] struct {
+	item   T
+	length uint8 // 0 if free, the key's length + 1, or longKey
+	key    [inlineMax]byte
+}
+
+// Len returns the number of items.
+func (m *Map[T]) Len() int { return m.count }
+
+// Limit returns a number above every id in use.
+func (m *Map[T]) Limit() ID { return m.issued }
+
+// Bytes returns the memory that the items and keys in use take, apart from what items point to.
+func (m *Map[T]) Bytes() int {
+	return m.count*int(unsafe.Sizeof(slot[T]{})) + 8*len(m.index) + 16*len(m.long) + m.longBytes
+}
+
+func (m *Map[T]) slot(id ID) *slot[T] { return &m.chunks[id>>chunkBits][id&(chunkSize-1)] }
+
+// At returns the item with an id below Limit, or nil if there is none.
+func (m *Map[T]) At(id ID) *T {
+	if s := m.slot(id); s.length != 0 {
+		return &s.item
+	}
+	return nil
+}
+
+// Key returns an item's key, which is valid until the item is deleted and must not be changed.
+func (m *Map[T]) Key(id ID) []byte { return m.keyOf(m.slot(id), id) }
+
+func (m *Map[T]) keyOf(s *slot[T], id ID) []byte {
+	if s.length == longKey {
+		return unsafe.Slice(unsafe.StringData(m.long[id]), len(m.long[id]))
+	}
+	return s.key[: s.length-1 : s.length-1]
+}
+
+func hashOf(key []byte) uint32 { return uint32(maphash.Bytes(seed, key)) }
+
+// Find returns the item under key, or nil.
+func (m *Map[T]) Find(key []byte) (*T, ID) {
+	if m.count == 0 {
+		return nil, 0
+	}
+	return m.find(key, hashOf(key))
+}
+
+func (m *Map[T]) find(key []byte, hash uint32) (*T, ID) {
+	mask := uint32(len(m.index) - 1)
+	for at := hash & mask; m.index[at] != 0; at = (at + 1) & mask {
+		if word := m.index[at]; uint32(word>>32) == hash {
+			id := ID(word) - 1
+			if s := m.slot(id); string(m.keyOf(s, id)) == string(key) {
+				return &s.item, id
+			}
+		}
+	}
+	return nil, 0
+}
+
+// Upsert returns the item under key, adding a zero one if there is none. It copies the key.
+func (m *Map[T]) Upsert(key []byte) (item *T, id ID, found bool) {
+	if m.count*8 >= len(m.index)*5 {
+		m.grow()
+	}
+	hash := hashOf(key)
+	if item, id = m.find(key, hash); item != nil {
+		return item, id, true
+	}
+	if n := len(m.free); n > 0 {
+		id, m.free = m.free[n-1], m.free[:n-1]
+	} else {
+		id = m.issued
+		if m.issued++; int(id>>chunkBits) == len(m.chunks) {
+			m.chunks = append(m.chunks, new([chunkSize]slot[T]))
+		}
+	}
+	s := m.slot(id)
+	if len(key) <= inlineMax {
+		s.length = uint8(copy(s.key[:], key) + 1)
+	} else {
+		m.long = append(m.long, make([]string, max(int(id)+1-len(m.long), 0))...)
+		s.length, m.long[id] = longKey, string(key)
+		m.longBytes += len(key) + 8
+	}
+	m.place(uint64(hash)<<32 | uint64(id+1))
+	m.count++
+	return &s.item, id, false
+}
+
+func (m *Map[T]) place(word uint64) {
+	mask := uint32(len(m.index) - 1)
+	at := uint32(word>>32) & mask
+	for m.index[at] != 0 {
+		at = (at + 1) & mask
+	}
+	m.index[at] = word
+}
+
+func (m *Map[T]) grow() {
+	old := m.index
+	m.index = make([]uint64, max(2*len(old), 16))
+	for _, word := range old {
+		if word != 0 {
+			m.place(word)
+		}
+	}
+}
+
+// Delete removes the item with an id.
+func (m *Map[T]) Delete(id ID) {
+	s, mask := m.slot(id), uint32(len(m.index)-1)
+	hole := hashOf(m.keyOf(s, id)) & mask
+	for ID(m.index[hole]) != id+1 {
+		hole = (hole + 1) & mask
+	}
+	// Later words of the run move back, unless that would put one before its home.
+	for at := (hole + 1) & mask; m.index[at] != 0; at = (at + 1) & mask {
+		if home := uint32(m.index[at]>>32) & mask; (at-home)&mask >= (at-hole)&mask {
+			m.index[hole], hole = m.index[at], at
+		}
+	}
+	m.index[hole] = 0
+	if s.length == longKey {
+		m.longBytes -= len(m.long[id]) + 8
+		m.long[id] = ""
+	}
+	*s = slot[T]{}
+	m.free = append(m.free, id)
+	m.count--
+}
+
+// All yields the items in order of id. The loop's body may delete them.
+func (m *Map[T]) All() iter.Seq2[ID, *T] {
+	return func(yield func(ID, *T) bool) {
+		for id := range m.issued {
+			if item := m.At(id); item != nil && !yield(id, item) {
+				return
+			}
+		}
+	}
+}
+
+// Clear deletes every item. It keeps the memory for the next ones, unless most of it went unused.
+func (m *Map[T]) Clear() {
+	used := int(m.issued+chunkSize-1) >> chunkBits
+	if len(m.chunks) > 4*used+1 {
+		*m = Map[T]{}
+		return
+	}
+	for _, chunk := range m.chunks[:used] {
+		clear(chunk[:])
+	}
+	clear(m.index)
+	*m = Map[T]{index: m.index, chunks: m.chunks}
+}
+
+// Sparse reports whether most of the map's memory is left over from deleted items.
+func (m *Map[T]) Sparse() bool { return len(m.free) > 3*m.count+16*chunkSize }

@@ -1,0 +1,274 @@
+package state
+
+import (
+	"fmt"
+	"iter"
+	"slices"
+
+	"github.com/millrace-io/millrace/internal/bytemap"
+	"github.com/millrace-io/millrace/serde"
+)
+
+// An Entry is a key's state in a cache. A pointer to one is good until it is deleted or the task's step returns.
+type Entry[V any] struct {
+	Value V
+	// Time is stored with the value: usually the event time of its last change.
+	Time int64
+
+	wake   int64
+	id     bytemap.ID
+	epoch  uint32 // the last that changed it
+	weight uint32 // memory that Value points to
+	flags  entryFlags
+}
+
+type entryFlags uint8
+
+const (
+	changed entryFlags = 1 << iota // in this epoch
+	absent                         // deleted, or known not to exist
+	logged                         // the changelog has a row for it
+	hiding                         // its delete was sealed, and the store may still have the row
+	used                           // since the eviction hand last passed
+)
+
+// Deleted reports whether the entry stands for a delete.
+func (e *Entry[V]) Deleted() bool { return e.flags&absent != 0 }
+
+// entries is one space of a cache, keyed by bytes. It holds everything that is newer than the store, so a miss can ask
+// the store, and an entry leaves only when the store has it.
+type entries[V any] struct {
+	cache *Cache
+	space Space
+	codec serde.Codec[V]
+	weigh func(v *V, encodedBytes int) int // nil if V points to nothing
+	name  func(key []byte) string          // for errors
+
+	table          bytemap.Map[Entry[V]]
+	weight         int
+	changes        []bytemap.ID // may hold ids twice, and ids that are free
+	deletes        []bytemap.ID // sealed, and still needed to hide the store's row
+	complete       bool         // nothing is in the store alone, so a miss is an answer
+	reportsDeletes bool
+	hand           bytemap.ID
+	wakes          wakes
+}
+
+func (m *entries[V]) attach(cache *Cache) {
+	m.cache, m.complete = cache, cache.store.Empty()
+	m.wakes = wakes{now: -Never, logged: Never, unread: dueKey{wake: Never}, unknown: !m.complete}
+	cache.maps = append(cache.maps, m)
+}
+
+// find returns the entry under key, or nil.
+func (m *entries[V]) find(key []byte) (*Entry[V], error) {
+	e, _ := m.table.Find(key)
+	if e == nil {
+		if m.complete || len(key) > MaxKeyBytes {
+			return nil, nil
+		}
+		var err error
+		if e, err = m.slot(key); err != nil {
+			return nil, err
+		}
+	}
+	if e.flags |= used; e.flags&absent != 0 {
+		return nil, nil
+	}
+	return e, nil
+}
+
+// edit returns the entry under key for changing, and whether it existed.
+func (m *entries[V]) edit(key []byte) (*Entry[V], bool, error) {
+	e, err := m.slot(key)
+	if err != nil {
+		return nil, false, err
+	}
+	existed := e.flags&absent == 0
+	e.flags &^= absent
+	m.touch(e)
+	return e, existed, nil
+}
+
+// slot returns the cached entry under key, absent or not, after reading it from the store if need be.
+func (m *entries[V]) slot(key []byte) (*Entry[V], error) {
+	if len(key) > MaxKeyBytes {
+		return nil, fmt.Errorf("a key of %d bytes is over the limit of %d for state; key by something shorter, such as a hash", len(key), MaxKeyBytes)
+	}
+	e, id, found := m.table.Upsert(key)
+	if found {
+		return e, nil
+	}
+	e.id, e.wake, e.flags = id, Never, absent
+	if m.complete {
+		return e, nil
+	}
+	c := m.cache
+	c.key = append(append(c.key[:0], byte(m.space)), key...)
+	err := c.store.get(c.key, func(row []byte) error {
+		h, value, err := parseRow(row)
+		if err != nil {
+			return err
+		}
+		fields := Fields{Rest: value}
+		e.Value, e.Time, e.flags = ReadField(&fields, m.codec), h.time, logged
+		m.reweigh(e, len(value))
+		m.schedule(e, h.wake)
+		return fields.Err
+	})
+	if err != nil {
+		m.remove(e)
+		return nil, fmt.Errorf("read the state of key %s: %w", m.name(key), err)
+	}
+	return e, nil
+}
+
+func (m *entries[V]) touch(e *Entry[V]) {
+	if e.flags&changed == 0 {
+		e.epoch = m.cache.epoch
+		m.changes = append(m.changes, e.id)
+	}
+	e.flags |= changed | used
+}
+
+func (m *entries[V]) reweigh(e *Entry[V], encodedBytes int) {
+	if m.weigh != nil {
+		m.setWeight(e, m.weigh(&e.Value, encodedBytes))
+	}
+}
+
+func (m *entries[V]) setWeight(e *Entry[V], weight int) {
+	m.weight += weight - int(e.weight)
+	e.weight = uint32(weight)
+}
+
+func (m *entries[V]) delete(e *Entry[V]) {
+	if e.flags&(logged|hiding) == 0 && !m.reportsDeletes { // it came and went within the epoch
+		m.remove(e)
+		return
+	}
+	var zero V
+	m.setWeight(e, 0)
+	e.Value, e.wake = zero, Never
+	e.flags |= absent
+	m.touch(e)
+}
+
+func (m *entries[V]) remove(e *Entry[V]) {
+	m.weight -= int(e.weight)
+	m.table.Delete(e.id)
+}
+
+// changed yields the entries that changed in this epoch, each once.
+func (m *entries[V]) changed() iter.Seq[*Entry[V]] {
+	return func(yield func(*Entry[V]) bool) {
+		if len(m.changes) > int(m.table.Limit()/8) { // in memory order, which is faster for so many
+			m.changes = m.changes[:0]
+			for id, e := range m.table.All() {
+				if e.flags&changed != 0 {
+					m.changes = append(m.changes, id)
+				}
+			}
+		} else {
+			slices.Sort(m.changes)
+			m.changes = slices.Compact(m.changes)
+		}
+		for _, id := range m.changes {
+			if e := m.table.At(id); e != nil && e.flags&changed != 0 && !yield(e) {
+				return
+			}
+		}
+	}
+}
+
+func (m *entries[V]) dirty() bool { return len(m.changes) > 0 }
+
+func (m *entries[V]) seal(put Put) error {
+	if !m.dirty() {
+		return nil
+	}
+	if err := m.sealEarliest(put); err != nil {
+		return err
+	}
+	for e := range m.changed() {
+		if err := m.sealEntry(e, put); err != nil {
+			return fmt.Errorf("store the state of key %s: %w", m.name(m.table.Key(e.id)), err)
+		}
+	}
+	m.changes = m.changes[:0]
+	return nil
+}
+
+func (m *entries[V]) sealEntry(e *Entry[V], put Put) (err error) {
+	c, was := m.cache, e.flags
+	c.key = append(append(c.key[:0], byte(m.space)), m.table.Key(e.id)...)
+	if was&absent != 0 {
+		e.flags = absent | hiding
+		m.deletes = append(m.deletes, e.id)
+		if was&logged == 0 {
+			return nil
+		}
+		return put(c.key, nil)
+	}
+	e.flags = was&used | logged
+	c.row = rowHeader{time: e.Time, wake: e.wake, first: was&logged == 0}.append(c.row[:0])
+	if c.row, err = AppendField(c.row, m.codec, e.Value); err != nil {
+		return err
+	}
+	m.reweigh(e, len(c.row))
+	return put(c.key, c.row)
+}
+
+func (m *entries[V]) forgetDeleted() {
+	waiting := m.deletes[:0]
+	for _, id := range m.deletes {
+		switch e := m.table.At(id); {
+		case e == nil || e.flags&(absent|changed) != absent:
+		case e.epoch <= m.cache.committed:
+			m.remove(e)
+		default:
+			waiting = append(waiting, id)
+		}
+	}
+	if m.deletes = waiting; m.table.Sparse() {
+		m.compact()
+	}
+}
+
+// compact gives back the memory of deleted entries, which gives the others new ids.
+func (m *entries[V]) compact() {
+	old := m.table
+	m.table, m.changes, m.deletes, m.hand = bytemap.Map[Entry[V]]{}, nil, nil, 0
+	for oldID, e := range old.All() {
+		moved, id, _ := m.table.Upsert(old.Key(oldID))
+		*moved = *e
+		moved.id = id
+		if e.flags&changed != 0 {
+			m.changes = append(m.changes, id)
+		} else if e.flags&hiding != 0 {
+			m.deletes = append(m.deletes, id)
+		}
+	}
+	m.rescheduleAll()
+}
+
+func (m *entries[V]) bytes() int { return m.table.Bytes() + m.weight + m.wakes.bytes() }
+
+// evict sweeps like a clock: an entry that was used since the last pass gets another round.
+func (m *entries[V]) evict(bytes int) {
+	target := m.bytes() - bytes
+	for steps := 2 * int(m.table.Limit()); steps > 0 && m.bytes() > target; steps-- {
+		if m.hand++; m.hand >= m.table.Limit() {
+			m.hand = 0
+		}
+		switch e := m.table.At(m.hand); {
+		case e == nil || e.epoch > m.cache.committed || e.wake <= m.wakes.now:
+		case e.flags&used != 0:
+			e.flags &^= used
+		default:
+			m.wakes.evicted(e.wake, m.table.Key(e.id))
+			m.remove(e)
+			m.complete = false
+		}
+	}
+}

@@ -1,0 +1,260 @@
+package state
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/binary"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/millrace-io/millrace/internal/batch"
+	"github.com/millrace-io/millrace/internal/bytemap"
+)
+
+// maxBatchBytes bounds what one changelog batch may unpack to.
+const maxBatchBytes = 256 << 20
+
+// A Store is the committed state of one partition of one step. One goroutine applies rows; any may read.
+type Store struct {
+	db     *DB
+	prefix storePrefix
+
+	// views is held by readers that need several rows of one epoch, and before mu by whoever applies rows.
+	views sync.RWMutex
+
+	mu       sync.RWMutex
+	tail     *tail // rows that the disk lacks
+	frozen   *tail // older ones, on their way there; or nil
+	position Position
+	onDisk   bool // a checkpoint was begun
+	saved    time.Time
+}
+
+// A Position says how much of its changelog a store holds.
+type Position struct {
+	Topic  [16]byte // the changelog's topic id
+	Offset int64    // of the next record
+	// AsOf is the last time at which the store held the whole changelog. Deletes since then may have been compacted away.
+	AsOf time.Time
+}
+
+// tail holds the last row of each key that changed since the last checkpoint.
+type tail struct {
+	rows     bytemap.Map[tailRow]
+	rowBytes int
+	applied  int // records, which a restart would have to replay
+}
+
+type tailRow struct {
+	row       []byte // nil for a delete
+	notOnDisk bool   // so a delete can drop it without trace
+}
+
+func (t *tail) bytes() int { return t.rows.Bytes() + t.rowBytes }
+
+func (t *tail) put(key, row []byte, first bool) {
+	r, id, found := t.rows.Upsert(key)
+	t.applied++
+	t.rowBytes -= cap(r.row)
+	switch {
+	case row == nil && r.notOnDisk:
+		t.rows.Delete(id)
+		return
+	case row == nil:
+		r.row = nil
+	case len(row) <= cap(r.row):
+		r.row = append(r.row[:0], row...)
+	default:
+		r.row = append([]byte(nil), row...)
+	}
+	r.notOnDisk = r.notOnDisk || first && !found
+	t.rowBytes += cap(r.row)
+}
+
+// Position returns how much of its changelog the store holds.
+func (s *Store) Position() Position {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	return s.position
+}
+
+// Empty reports whether the store surely has no rows.
+func (s *Store) Empty() bool {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	return !s.onDisk && s.tail.rows.Len() == 0
+}
+
+// Commit takes the batches of an epoch that this process has just committed. They end the changelog at to.
+func (s *Store) Commit(batches []batch.Batch, to Position) error {
+	return s.apply(batches, 0, to, true)
+}
+
+// Replay takes committed batches read from the changelog, from the store's position up to to.
+func (s *Store) Replay(batches []batch.Batch, to Position) error {
+	return s.apply(batches, s.Position().Offset, to, false)
+}
+
+func (s *Store) apply(batches []batch.Batch, from int64, to Position, live bool) error {
+	s.views.Lock()
+	defer s.views.Unlock()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	before := s.tail.bytes()
+	defer func() { s.db.tailGrew(s.tail.bytes() - before) }()
+	scratch := unpackBuffers.Get().(*[]byte)
+	defer unpackBuffers.Put(scratch)
+	for _, b := range batches {
+		records, err := b.Records(*scratch, maxBatchBytes)
+		if err != nil {
+			return err
+		}
+		if b.Codec() != batch.None {
+			*scratch = records.Body()
+		}
+		for r := (batch.Record{}); records.Next(&r); {
+			if len(r.Key) == 0 || len(r.Key) > MaxKeyBytes+1 || r.Value != nil && len(r.Value) == 0 {
+				return fmt.Errorf("changelog offset %d: %w", r.Offset, errBadRow)
+			}
+			if r.Offset >= from {
+				// After a crash in a checkpoint the disk is ahead of the position, so a replayed row may not be the first.
+				s.tail.put(r.Key, r.Value, live && r.Value != nil && r.Value[0]&rowFirst != 0)
+			}
+		}
+		if err := records.Err(); err != nil {
+			return err
+		}
+	}
+	s.position = to
+	return s.db.Err()
+}
+
+var unpackBuffers = sync.Pool{New: func() any { return new([]byte) }}
+
+// View runs read while the store takes no rows, so that it sees whole epochs.
+func (s *Store) View(read func() error) error {
+	s.views.RLock()
+	defer s.views.RUnlock()
+	return read()
+}
+
+// tails returns the rows in memory, newest first. The caller holds mu.
+func (s *Store) tails() []*tail {
+	if s.frozen == nil {
+		return []*tail{s.tail}
+	}
+	return []*tail{s.tail, s.frozen}
+}
+
+// get calls use with the row under key, if there is one. use must not keep it.
+func (s *Store) get(key []byte, use func(row []byte) error) error {
+	s.mu.RLock()
+	r, _ := s.tail.rows.Find(key)
+	if r == nil && s.frozen != nil {
+		r, _ = s.frozen.rows.Find(key)
+	}
+	var row []byte
+	if r != nil {
+		row = r.row // only apply changes it, which this cache's own goroutine calls, or View holds off
+	}
+	onDisk := s.onDisk
+	s.mu.RUnlock()
+	switch {
+	case row != nil:
+		return use(row)
+	case r != nil || !onDisk:
+		return nil
+	}
+	return s.db.disk.get(s.prefix.row(nil, key), use)
+}
+
+// due returns up to limit wake times of a space in order, starting at from, and where to go on. Some may be stale.
+func (s *Store) due(space Space, from dueKey, limit int) (keys []dueKey, next dueKey, err error) {
+	compare := func(a, b dueKey) int { return cmp.Or(cmp.Compare(a.wake, b.wake), strings.Compare(a.key, b.key)) }
+	next = dueKey{wake: Never}
+	trim := func() {
+		slices.SortFunc(keys, compare)
+		if keys = slices.Compact(keys); len(keys) > limit {
+			keys, next = keys[:limit], keys[limit]
+		}
+	}
+	add := func(wake int64, key []byte) {
+		if wake < from.wake || wake > next.wake {
+			return
+		}
+		if k := (dueKey{wake, string(key)}); compare(k, from) >= 0 && compare(k, next) < 0 {
+			if keys = append(keys, k); len(keys) > 2*limit {
+				trim()
+			}
+		}
+	}
+
+	// Memory is read first: a checkpoint moves rows from there to the disk.
+	s.mu.RLock()
+	for _, t := range s.tails() {
+		for id, r := range t.rows.All() {
+			if key := t.rows.Key(id); r.row != nil && Space(key[0]) == space {
+				if h, _, err := parseRow(r.row); err == nil {
+					add(h.wake, key[1:])
+				}
+			}
+		}
+	}
+	onDisk := s.onDisk
+	s.mu.RUnlock()
+	if onDisk {
+		index, read := s.prefix.wakeIndex(nil, space), 0
+		err = s.db.disk.scan(index, s.prefix.wake(nil, space, from.wake, []byte(from.key)), func(key []byte) bool {
+			rest := key[len(index):]
+			add(int64(binary.BigEndian.Uint64(rest)^1<<63), rest[8:])
+			read++
+			return read <= limit
+		})
+	}
+	trim()
+	return keys, next, err
+}
+
+// Keys returns, in order, up to limit keys of a space that start with prefix and are not before from.
+// Call it within View.
+func (s *Store) Keys(space Space, prefix, from []byte, limit int) ([][]byte, error) {
+	start := append([]byte{byte(space)}, prefix...)
+	if bytes.Compare(from, prefix) < 0 {
+		from = prefix
+	}
+	exists := map[string]bool{}
+	s.mu.RLock()
+	for _, t := range slices.Backward(s.tails()) {
+		for id, r := range t.rows.All() {
+			if key := t.rows.Key(id); bytes.HasPrefix(key, start) && bytes.Compare(key[1:], from) >= 0 {
+				exists[string(key[1:])] = r.row != nil
+			}
+		}
+	}
+	onDisk := s.onDisk
+	s.mu.RUnlock()
+
+	var keys [][]byte
+	if onDisk {
+		rows := s.prefix.row(nil, start[:1])
+		err := s.db.disk.scan(s.prefix.row(nil, start), append(slices.Clip(rows), from...), func(key []byte) bool {
+			if _, newer := exists[string(key[len(rows):])]; !newer {
+				keys = append(keys, bytes.Clone(key[len(rows):]))
+			}
+			return len(keys) < limit
+		})
+		if err != nil {
+			return nil, err
+		}
+	}
+	for key, ok := range exists {
+		if ok {
+			keys = append(keys, []byte(key))
+		}
+	}
+	slices.SortFunc(keys, bytes.Compare)
+	return keys[:min(len(keys), limit)], nil
+}
