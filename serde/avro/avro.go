@@ -149,3 +149,6 @@ func (s Serde[T]) Schema() (*serde.Schema, error) {
 
 // Codec implements [serde.Serde].
 func (s Serde[T]) Codec(site serde.Site) serde.Codec[T] { return newCodec(s, site) }
+
+// Varies implements [serde.Varying]: the bytes hold a schema id.
+func (Serde[T]) Varies() {}

@@ -111,3 +111,6 @@ func (c *codec[T]) Decode(data []byte) (v T, err error) {
 	}
 	return c.json.Decode(data)
 }
+
+// Varies implements [serde.Varying]: the bytes hold a schema id.
+func (Serde[T]) Varies() {}

@@ -165,3 +165,6 @@ func (c *codec[T]) Decode(data []byte) (none T, err error) {
 	}
 	return v.(T), nil
 }
+
+// Varies implements [serde.Varying]: the bytes hold a schema id.
+func (Serde[T]) Varies() {}

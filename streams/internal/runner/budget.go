@@ -1,0 +1,57 @@
+package runner
+
+import (
+	"context"
+	"runtime"
+	"sync/atomic"
+	"time"
+)
+
+// A budget divides the process's memory. What it leaves over is for Badger, buffers and the collector's headroom.
+type budget struct {
+	caches, tails, fetched, unsent int64
+
+	cacheBytes, unsentBytes atomic.Int64
+	tasks                   atomic.Int64
+	promptedAt              atomic.Int64
+}
+
+func newBudget(bytes int64) *budget {
+	return &budget{caches: bytes * 30 / 100, tails: bytes * 26 / 100, fetched: bytes * 6 / 100, unsent: bytes * 8 / 100}
+}
+
+// epochBytes bounds a task's epoch, so that all can fill one while another commits.
+func (b *budget) epochBytes() int {
+	return int(min(max(b.unsent/2/max(b.tasks.Load(), 1), 64<<10), 16<<20))
+}
+
+// mayPrompt spaces out the calls for all tasks to evict.
+func (b *budget) mayPrompt() bool {
+	last, now := b.promptedAt.Load(), time.Now().UnixMilli()
+	return now-last >= 100 && b.promptedAt.CompareAndSwap(last, now)
+}
+
+// turnLength is how long one turn may keep others waiting.
+const turnLength = 20 * time.Millisecond
+
+// turns let only as many goroutines compute at once as there are cores. Without them a thousand busy tasks would stand
+// in the scheduler's queue before every heartbeat and commit.
+type turns chan struct{}
+
+func newTurns() turns { return make(turns, runtime.GOMAXPROCS(0)) }
+
+// take runs work in a turn. A long one gives the turn up, as it is probably waiting for something.
+func (t turns) take(ctx context.Context, work func() error) error {
+	select {
+	case t <- struct{}{}:
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+	overdue := time.AfterFunc(turnLength, func() { <-t })
+	defer func() {
+		if overdue.Stop() {
+			<-t
+		}
+	}()
+	return work()
+}

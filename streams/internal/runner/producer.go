@@ -1,0 +1,300 @@
+package runner
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
+	"github.com/twmb/franz-go/pkg/kversion"
+
+	"github.com/millrace-io/millrace/internal/batch"
+	"github.com/millrace-io/millrace/streams/internal/task"
+)
+
+const (
+	transactionTimeout = 10 * time.Second
+	// maxRequestBytes stays well below Kafka's default limit of 100 MiB, and fillRequestBytes is where a request is full.
+	maxRequestBytes, fillRequestBytes = 64 << 20, 4 << 20
+)
+
+// A producer commits transactions, one at a time. After any failure it is closed: its successor's InitProducerID
+// settles the transaction in doubt.
+type producer struct {
+	s      *session
+	client *kgo.Client
+	// v2 is KIP-890: partitions enrol themselves, and each transaction has a new epoch.
+	v2        bool
+	id        int64
+	epoch     int16
+	sequences map[partition]int32
+}
+
+// newProducer fences the instance's earlier producers.
+func newProducer(ctx context.Context, s *session) (*producer, error) {
+	features := kmsg.NewPtrApiVersionsRequest()
+	features.ClientSoftwareName, features.ClientSoftwareVersion = "millrace", "1"
+	offered, err := features.RequestWith(ctx, s.client)
+	if err != nil {
+		return nil, fmt.Errorf("ask for the cluster's features: %w", err)
+	}
+	p := &producer{s: s, sequences: map[partition]int32{}}
+	p.v2 = slices.ContainsFunc(offered.FinalizedFeatures, func(f kmsg.ApiVersionsResponseFinalizedFeature) bool {
+		return f.Name == "transaction.version" && f.MaxVersionLevel >= 2
+	})
+	versions := kversion.Stable()
+	if !p.v2 { // the versions of these requests say which protocol they follow
+		versions.SetMaxKeyVersion(kmsg.Produce.Int16(), 11)
+		versions.SetMaxKeyVersion(kmsg.EndTxn.Int16(), 4)
+		versions.SetMaxKeyVersion(kmsg.TxnOffsetCommit.Int16(), 4)
+	}
+	if p.client, err = s.Cluster.NewClient(kgo.MaxVersions(versions), kgo.RequestRetries(0)); err != nil {
+		return nil, fatal{err}
+	}
+	ctx, cancel := context.WithTimeout(ctx, 3*transactionTimeout)
+	defer cancel()
+	err = persist(ctx, func() error {
+		req := kmsg.NewPtrInitProducerIDRequest()
+		req.TransactionalID, req.TransactionTimeoutMillis = &s.Instance, int32(transactionTimeout.Milliseconds())
+		resp, err := req.RequestWith(ctx, p.client)
+		if err != nil {
+			return err
+		}
+		p.id, p.epoch = resp.ProducerID, resp.ProducerEpoch
+		return kerr.ErrorForCode(resp.ErrorCode)
+	})
+	if err != nil {
+		p.client.Close()
+		return nil, fmt.Errorf("start the transactional producer %s: %w", s.Instance, err)
+	}
+	return p, nil
+}
+
+// commit writes batches and offsets in one transaction, and returns the offset after each partition's last batch.
+// An error does not mean that it was aborted: only the broker knows.
+func (p *producer) commit(ctx context.Context, writes map[partition][]batch.Batch, offsets map[partition]task.Offset) (map[partition]int64, error) {
+	ctx, cancel := context.WithTimeout(ctx, transactionTimeout)
+	defer cancel()
+	if err := p.enrol(ctx, writes); err != nil {
+		return nil, fmt.Errorf("begin a transaction: %w", err)
+	}
+	offsetsErr := make(chan error, 1)
+	go func() { offsetsErr <- p.sendOffsets(ctx, offsets) }()
+	ends, err := p.produce(ctx, writes)
+	if err != nil {
+		cancel()
+	}
+	if err = firstError(err, <-offsetsErr); err != nil {
+		return nil, err
+	}
+	if err := p.end(ctx); err != nil {
+		return nil, fmt.Errorf("commit a transaction: %w", err)
+	}
+	return ends, nil
+}
+
+// enrol adds the group first, also under v2: that waits out the last transaction's markers here, where Kafka would
+// make a produce sleep for 20 ms.
+func (p *producer) enrol(ctx context.Context, writes map[partition][]batch.Batch) error {
+	err := persist(ctx, func() error {
+		req := &kmsg.AddOffsetsToTxnRequest{TransactionalID: p.s.Instance, ProducerID: p.id, ProducerEpoch: p.epoch, Group: p.s.App}
+		resp, err := req.RequestWith(ctx, p.client)
+		if err != nil {
+			return err
+		}
+		return kerr.ErrorForCode(resp.ErrorCode)
+	})
+	if err != nil || p.v2 || len(writes) == 0 {
+		return err
+	}
+	return persist(ctx, func() error {
+		req := &kmsg.AddPartitionsToTxnRequest{TransactionalID: p.s.Instance, ProducerID: p.id, ProducerEpoch: p.epoch}
+		for topic, indexes := range byTopic(slices.Collect(maps.Keys(writes))) {
+			req.Topics = append(req.Topics, kmsg.AddPartitionsToTxnRequestTopic{Topic: topic, Partitions: indexes})
+		}
+		resp, err := req.RequestWith(ctx, p.client)
+		if err != nil {
+			return err
+		}
+		for _, t := range resp.Topics {
+			for _, result := range t.Partitions {
+				if code := kerr.ErrorForCode(result.ErrorCode); code != nil && !errors.Is(code, kerr.OperationNotAttempted) {
+					return fmt.Errorf("%v: %w", partition{t.Topic, result.Partition}, code)
+				} else if code != nil {
+					err = kerr.ConcurrentTransactions // to try again
+				}
+			}
+		}
+		return err
+	})
+}
+
+// sendOffsets is the fence: the broker takes them only from a member of the current generation. That the member owns
+// the tasks is for us to know, and it does, as a task is given up only after its last commit.
+func (p *producer) sendOffsets(ctx context.Context, offsets map[partition]task.Offset) error {
+	req := &kmsg.TxnOffsetCommitRequest{TransactionalID: p.s.Instance, Group: p.s.App, ProducerID: p.id, ProducerEpoch: p.epoch, InstanceID: &p.s.Instance}
+	for topic, indexes := range byTopic(slices.Collect(maps.Keys(offsets))) {
+		t := kmsg.TxnOffsetCommitRequestTopic{Topic: topic, TopicID: p.s.catalog.get(topic).ID}
+		for _, index := range indexes {
+			o := offsets[partition{topic, index}]
+			t.Partitions = append(t.Partitions, kmsg.TxnOffsetCommitRequestTopicPartition{Partition: index, Offset: o.Next, LeaderEpoch: o.LeaderEpoch, Metadata: &o.Metadata})
+		}
+		req.Topics = append(req.Topics, t)
+	}
+	err := persist(ctx, func() error {
+		req.MemberID, req.Generation = p.s.group.identity()
+		resp, err := req.RequestWith(ctx, p.client)
+		if err != nil {
+			return err
+		}
+		for _, t := range resp.Topics {
+			for _, result := range t.Partitions {
+				err = cmp.Or(err, kerr.ErrorForCode(result.ErrorCode))
+			}
+		}
+		if errors.Is(err, kerr.IllegalGeneration) || errors.Is(err, kerr.RebalanceInProgress) {
+			return errors.New(err.Error()) // passing: the transaction is still good under the next generation
+		}
+		return p.s.group.explain(err)
+	})
+	if err != nil {
+		return fmt.Errorf("send offsets: %w", err)
+	}
+	return nil
+}
+
+func (p *producer) end(ctx context.Context) error {
+	var lost error
+	err := persist(ctx, func() error {
+		req := &kmsg.EndTxnRequest{TransactionalID: p.s.Instance, ProducerID: p.id, ProducerEpoch: p.epoch, Commit: true}
+		resp, err := req.RequestWith(ctx, p.client)
+		if err != nil && !p.v2 && !errors.As(err, new(*kerr.Error)) {
+			lost = err // if it is only delayed, it could end the next transaction (KAFKA-17754), so there must be none
+			return nil
+		}
+		if err == nil {
+			err = kerr.ErrorForCode(resp.ErrorCode)
+		}
+		if err == nil && resp.Version >= 5 {
+			p.id, p.epoch = resp.ProducerID, resp.ProducerEpoch
+			clear(p.sequences)
+		}
+		return err
+	})
+	return firstError(lost, err)
+}
+
+// A backlog is the batches that one partition has yet to acknowledge.
+type backlog struct {
+	partition
+	batches []batch.Batch
+	stamped bool // the first has its sequence number
+	next    int32
+	end     int64
+}
+
+// produce sends each partition's batches in order, all leaders at once. A batch that is sent again keeps its sequence
+// number, so the broker stores it once.
+func (p *producer) produce(ctx context.Context, writes map[partition][]batch.Batch) (map[partition]int64, error) {
+	var backlogs []*backlog
+	for at, batches := range writes {
+		backlogs = append(backlogs, &backlog{partition: at, batches: batches, next: p.sequences[at]})
+	}
+	var changed error
+	err := persist(ctx, func() error {
+		byLeader := map[int32][]*backlog{}
+		for _, b := range backlogs {
+			if leader := p.s.catalog.leader(b.partition); len(b.batches) > 0 {
+				byLeader[leader] = append(byLeader[leader], b)
+			}
+		}
+		var senders sync.WaitGroup
+		errs, i := make([]error, len(byLeader)), 0
+		for leader, own := range byLeader {
+			result := &errs[i]
+			senders.Go(func() { *result = p.send(ctx, leader, own) })
+			i++
+		}
+		senders.Wait()
+		if i := slices.IndexFunc(errs, func(err error) bool { return err != nil && !passing(err) }); i >= 0 {
+			return errs[i]
+		}
+		err := errors.Join(errs...)
+		if err != nil {
+			if changed = p.s.catalog.refresh(ctx); changed != nil {
+				return nil
+			}
+		}
+		return err
+	})
+	if err = firstError(changed, err); err != nil {
+		return nil, err
+	}
+	ends := map[partition]int64{}
+	for _, b := range backlogs {
+		p.sequences[b.partition], ends[b.partition] = b.next, b.end
+	}
+	return ends, nil
+}
+
+// send writes to one leader until all is acknowledged or something fails.
+func (p *producer) send(ctx context.Context, leader int32, backlogs []*backlog) error {
+	for len(backlogs) > 0 {
+		req, sent := p.nextRequest(backlogs)
+		resp, err := req.RequestWith(ctx, p.client.Broker(int(leader)))
+		if err != nil {
+			return fmt.Errorf("produce: %w", err)
+		}
+		for _, t := range resp.Topics {
+			topic := p.s.catalog.name(t.Topic, t.TopicID)
+			for _, result := range t.Partitions {
+				b := sent[partition{topic, result.Partition}]
+				delete(sent, partition{topic, result.Partition})
+				if code := kerr.ErrorForCode(result.ErrorCode); code != nil && (err == nil || !passing(code)) {
+					err = fmt.Errorf("write %v: %w %s", partition{topic, result.Partition}, code, *cmp.Or(result.ErrorMessage, new(string)))
+				} else if code == nil && b != nil {
+					b.end, b.batches, b.stamped = result.BaseOffset+int64(b.batches[0].Count()), b.batches[1:], false
+				}
+			}
+		}
+		if err == nil && len(sent) > 0 {
+			err = errors.New("produce: the reply lacks a partition")
+		}
+		if err != nil {
+			return err
+		}
+		backlogs = slices.DeleteFunc(backlogs, func(b *backlog) bool { return len(b.batches) == 0 })
+	}
+	return nil
+}
+
+// nextRequest takes a batch of each partition, which is all that the protocol allows.
+func (p *producer) nextRequest(backlogs []*backlog) (*kmsg.ProduceRequest, map[partition]*backlog) {
+	req := &kmsg.ProduceRequest{TransactionID: &p.s.Instance, Acks: -1, TimeoutMillis: int32(transactionTimeout.Milliseconds())}
+	sent, topics, size := map[partition]*backlog{}, map[string]int{}, 0
+	for _, b := range backlogs {
+		if size >= fillRequestBytes {
+			break
+		}
+		first := b.batches[0]
+		if !b.stamped {
+			first.SetProducer(p.id, p.epoch, b.next)
+			b.stamped, b.next = true, batch.NextSequence(b.next, first.Count())
+		}
+		i, ok := topics[b.topic]
+		if !ok {
+			i, topics[b.topic] = len(req.Topics), len(req.Topics)
+			req.Topics = append(req.Topics, kmsg.ProduceRequestTopic{Topic: b.topic, TopicID: p.s.catalog.get(b.topic).ID})
+		}
+		req.Topics[i].Partitions = append(req.Topics[i].Partitions, kmsg.ProduceRequestTopicPartition{Partition: b.index, Records: first})
+		sent[b.partition], size = b, size+len(first)
+	}
+	return req, sent
+}

@@ -1,0 +1,267 @@
+package task
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/millrace-io/millrace/internal/batch"
+	"github.com/millrace-io/millrace/serde"
+	"github.com/millrace-io/millrace/state"
+	"github.com/millrace-io/millrace/streams/internal/flow"
+	"github.com/millrace-io/millrace/streams/internal/plan"
+	"github.com/millrace-io/millrace/streams/internal/progress"
+)
+
+const (
+	// maxUndecodable records in a row mean a wrong serde, not bad records.
+	maxUndecodable = 100
+	// maxUnpackedBytes bounds one batch.
+	maxUnpackedBytes = 256 << 20
+)
+
+// An Offset is how far a task has read a partition.
+type Offset struct {
+	Topic       string
+	TopicID     [16]byte
+	Partition   int32
+	Next        int64
+	LeaderEpoch int32
+	Metadata    string
+	// End, in a Start, is where a drain stops reading, or flow.Never.
+	End int64
+}
+
+// A Chunk is the next stretch of a partition: its committed data, without markers and aborted batches.
+// The batches must never change, as decoded strings refer to them.
+type Chunk struct {
+	Batches     []batch.Batch
+	Next        int64 // the offset after the stretch
+	LeaderEpoch int32
+	Behind      bool // more committed data follows
+}
+
+// An input is a partition that the task reads, decoded one record ahead.
+type input struct {
+	plan.Input
+	decoder flow.Decoder
+	waits   []*input // those whose earlier records go first
+
+	queue    []batch.Batch
+	buffered int
+	fed      Chunk // the last one, without its batches
+	records  batch.Reader
+
+	at      Offset // the next record to process
+	changed bool   // since the last epoch
+	stored  progress.Metadata
+
+	hasHead, observed bool
+	head              flow.Origin
+	meta              flow.Meta
+
+	reading    progress.Reading
+	lastTime   int64
+	lastRecord int64 // wall time
+
+	// A repartition topic with marks has these.
+	marks    *state.Map[struct{}, progress.Upstream]
+	upstream progress.Upstream
+	senders  int32
+	promised int64 // no record is expected before this time
+}
+
+func newInput(in plan.Input, at Offset, now int64) *input {
+	stored := progress.ParseMetadata(at.Metadata)
+	stored.Topic = at.TopicID[:]
+	return &input{
+		Input: in, at: at, stored: stored, fed: Chunk{Next: at.Next, LeaderEpoch: at.LeaderEpoch, Behind: true},
+		head:    flow.Origin{Topic: in.Topic, Partition: in.Partition},
+		reading: progress.Reading{Time: stored.Time}, lastTime: stored.Time, lastRecord: now, promised: flow.Never,
+	}
+}
+
+func (in *input) open(t *Task, b *flow.Builder) error {
+	in.decoder = b.NewDecoder()
+	if b.Cache == nil {
+		return nil
+	}
+	codec := serde.New(progress.AppendUpstream, progress.DecodeUpstream).Codec(serde.Site{})
+	in.marks = state.NewMap(b.Cache, 1, state.Keys[struct{}]{}, codec)
+	in.senders = t.env.Widths[t.env.PieceOf(in.Node.Source.From).Index]
+	return t.readMarks(in)
+}
+
+// Feed gives the task more of its i-th input.
+func (t *Task) Feed(i int, chunk Chunk) {
+	in := t.inputs[i]
+	for _, b := range chunk.Batches {
+		in.queue, in.buffered = append(in.queue, b), in.buffered+len(b)
+	}
+	chunk.Batches = nil
+	in.fed = chunk
+}
+
+// Buffered returns how many bytes of its i-th input the task has yet to unpack, and whether it has none at hand.
+func (t *Task) Buffered(i int) (bytes int, empty bool) {
+	in := t.inputs[i]
+	return in.buffered, !in.hasHead && in.buffered == 0
+}
+
+// Position returns the offset of the next record of the i-th input.
+func (t *Task) Position(i int) int64 { return t.inputs[i].at.Next }
+
+func (in *input) finished() bool { return in.at.Next >= in.at.End }
+
+func (in *input) unread() bool {
+	return !in.finished() && (in.hasHead || in.fed.Behind || in.at.Next < in.fed.Next)
+}
+
+// nextTime returns when the input's next record is, as far as the order of inputs goes.
+func (in *input) nextTime() int64 {
+	switch {
+	case in.hasHead && in.Node.Source.Table: // an earlier change may lie behind one from a faster sender
+		return min(in.meta.Time, in.promised)
+	case in.hasHead:
+		return in.meta.Time
+	case in.unread():
+		return flow.NoTime
+	}
+	return in.promised
+}
+
+// choose returns the input whose record is next, or nil if the task has to wait. Tables go first on a tie.
+func (t *Task) choose() (*input, error) {
+	for _, in := range t.inputs {
+		if !in.hasHead {
+			if err := t.peek(in); err != nil {
+				return nil, err
+			}
+		}
+	}
+	if len(t.inputs) == 1 && t.inputs[0].hasHead {
+		return t.inputs[0], nil
+	}
+	var best *input
+	bestTime := int64(flow.Never)
+candidates:
+	for _, in := range t.inputs {
+		time := in.nextTime()
+		if !in.hasHead || best != nil && time >= bestTime {
+			continue
+		}
+		for _, other := range in.waits {
+			if at := other.nextTime(); at < time || at == time && other.Node.Source.Table && !in.Node.Source.Table {
+				continue candidates
+			}
+		}
+		best, bestTime = in, time
+	}
+	return best, nil
+}
+
+// peek decodes the input's next record, if it has one. It stops after a mark, which may move time.
+func (t *Task) peek(in *input) error {
+	c := &t.c
+	for !in.finished() {
+		if !in.records.Next(&in.head.Record) {
+			if more, err := t.unpack(in); !more {
+				return err
+			}
+			continue
+		}
+		if in.head.Offset < in.at.Next {
+			continue
+		}
+		if in.at.Next = min(in.head.Offset, in.at.End); in.finished() {
+			in.changed = true
+			break
+		}
+		c.Meta, c.Origin = flow.Meta{Time: in.head.Time, Headers: in.head.Headers}, &in.head
+		if done, err := t.decode(in); err != nil || done {
+			return err
+		}
+	}
+	return nil
+}
+
+// unpack opens the input's next batch.
+func (t *Task) unpack(in *input) (more bool, err error) {
+	err = in.records.Err()
+	if err == nil && len(in.queue) == 0 {
+		if next := min(in.fed.Next, in.at.End); next > in.at.Next {
+			in.at.Next, in.at.LeaderEpoch, in.changed = next, in.fed.LeaderEpoch, true
+		}
+		in.records, in.head.Record = batch.Reader{}, batch.Record{}
+		return false, nil
+	}
+	if err == nil {
+		b := in.queue[0]
+		in.queue[0], in.queue, in.buffered = nil, in.queue[1:], in.buffered-len(b)
+		in.at.LeaderEpoch = b.LeaderEpoch()
+		in.records, err = b.Records(nil, maxUnpackedBytes) // into new memory, which lets decoders borrow it
+	}
+	if err != nil {
+		t.c.Step, t.c.Origin = in.Node.ID, nil
+		return false, fmt.Errorf("read topic %s from offset %d: %w", in.Topic, in.at.Next, err)
+	}
+	return true, nil
+}
+
+// decode makes the record in in.head the input's head, or disposes of it. It reports whether peek is done.
+func (t *Task) decode(in *input) (done bool, err error) {
+	c, source := &t.c, in.Node.Source
+	c.Step = in.Node.ID
+	if source.Topic.Internal {
+		var mark bool
+		if in.head.Value, mark, err = flow.OpenEnvelope(in.head.Value, &c.Meta); mark {
+			in.consumed()
+			t.moved = true
+			return true, t.hear(in, in.head.Value)
+		}
+		in.head.Time = c.Time
+	}
+	if t.env.Skips != nil && t.env.Skips(in.Topic, in.Partition, in.head.Offset) {
+		in.consumed()
+		return false, c.DeadLetter(&in.head, flow.ErrSkipped)
+	}
+	if err == nil {
+		err = in.decoder.Decode(c, in.head.Key, in.head.Value)
+	}
+	switch {
+	case err == nil:
+		in.meta, in.hasHead, in.observed = c.Meta, true, false
+		return true, nil
+	case errors.Is(err, serde.ErrSetup) || c.Ctx.Err() != nil:
+		return false, err
+	case source.Table || source.Topic.Internal:
+		return false, fmt.Errorf("%w; skipping it would leave state wrong, so mend the serde", err)
+	}
+	if in.stored.Undecodable++; in.stored.Undecodable >= maxUndecodable {
+		return false, fmt.Errorf("%d records in a row cannot be decoded, which points to a wrong serde; the last: %w", maxUndecodable, err)
+	}
+	in.consumed()
+	return false, c.DeadLetter(&in.head, err)
+}
+
+func (in *input) consumed() { in.hasHead, in.at.Next, in.changed = false, in.head.Offset+1, true }
+
+// observe counts the head's time as delivered, once, and reports whether the input's progress moved.
+func (in *input) observe(now int64) bool {
+	if in.observed || in.Node.Source.Topic.Internal {
+		return false
+	}
+	in.observed = true
+	if !in.stored.Observe(in.meta.Time, now) && !in.reading.Idle {
+		return false
+	}
+	in.reading, in.changed = progress.Reading{Time: in.stored.Time}, true
+	return true
+}
+
+func (t *Task) process(in *input) error {
+	c := &t.c
+	c.Meta, c.Origin = in.meta, &in.head
+	in.lastTime, in.lastRecord, t.lastActive, in.stored.Undecodable = in.meta.Time, c.Now, c.Now, 0
+	in.consumed()
+	return in.decoder.Emit(c)
+}
