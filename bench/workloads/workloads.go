@@ -1,0 +1,126 @@
+package main
+
+import (
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/millrace-io/millrace/serde"
+	"github.com/millrace-io/millrace/streams"
+)
+
+var workloads = map[string]func(*streams.Topology, names){
+	"filter-map":      filterMap,
+	"aggregate":       aggregate,
+	"aggregate-large": aggregate,
+	"window":          window,
+	"rekey-window":    rekeyWindow,
+	"session":         session,
+	"table-join":      tableJoin,
+	"stream-join":     streamJoin,
+	"wordcount":       wordcount,
+}
+
+const grace = time.Second
+
+// names is the application's id, which starts the names of its topics.
+type names string
+
+func topic[V any](id names, suffix string) streams.Topic[string, V] {
+	return streams.NewTopic(string(id)+"."+suffix, serde.String(), serde.For[V]())
+}
+
+type bid struct {
+	Auction int64  `json:"auction"`
+	Bidder  int64  `json:"bidder"`
+	Price   int64  `json:"price"`
+	Channel string `json:"channel"`
+	URL     string `json:"url"`
+	Time    int64  `json:"time"`
+}
+
+func bids(t *streams.Topology, id names) streams.Stream[string, bid] {
+	return topic[bid](id, "in").Stream(t)
+}
+
+func filterMap(t *streams.Topology, id names) {
+	kept := bids(t, id).Filter(func(b bid) bool { return b.Price%4 != 0 })
+	streams.Map(kept, func(b bid) bid { b.Price *= 2; return b }).To(topic[bid](id, "out"))
+}
+
+type stats struct {
+	Count int64 `json:"count"`
+	Sum   int64 `json:"sum"`
+	Max   int64 `json:"max"`
+}
+
+func (s stats) add(b bid) stats { return stats{s.Count + 1, s.Sum + b.Price, max(s.Max, b.Price)} }
+
+func aggregate(t *streams.Topology, id names) {
+	streams.Aggregate(bids(t, id), "stats", streams.Fold(stats.add)).To(topic[stats](id, "out"))
+}
+
+func decimal(t time.Time) string { return strconv.FormatInt(t.UnixMilli(), 10) }
+
+func atStart(key string, w streams.Window, count int64) (string, int64) {
+	return key + "@" + decimal(w.Start), count
+}
+
+func window(t *streams.Topology, id names) {
+	counts := bids(t, id).Window(streams.Hopping(10*time.Second, 2*time.Second).Grace(grace)).Count("counts")
+	streams.RekeyWindow(counts.Final(), atStart).To(topic[int64](id, "out"))
+}
+
+func rekeyWindow(t *streams.Topology, id names) {
+	groups := streams.KeyBy(bids(t, id), func(b bid) int64 { return b.Bidder % 10_000 })
+	counts := groups.Window(streams.Tumbling(10 * time.Second).Grace(grace)).Count("counts")
+	streams.RekeyWindow(counts.Final(), func(group int64, w streams.Window, count int64) (string, int64) {
+		return atStart(strconv.FormatInt(group, 10), w, count)
+	}).To(topic[int64](id, "out"))
+}
+
+func session(t *streams.Topology, id names) {
+	counts := bids(t, id).Window(streams.Session(5 * time.Second).Grace(grace)).Count("counts")
+	streams.RekeyWindow(counts.Final(), func(key string, w streams.Window, count int64) (string, int64) {
+		return key + "@" + decimal(w.Start) + "-" + decimal(w.End), count
+	}).To(topic[int64](id, "out"))
+}
+
+type auction struct {
+	Seller int64  `json:"seller"`
+	Item   string `json:"item"`
+}
+
+type offer struct {
+	Bidder int64  `json:"bidder"`
+	Price  int64  `json:"price"`
+	Seller int64  `json:"seller"`
+	Item   string `json:"item"`
+}
+
+func tableJoin(t *streams.Topology, id names) {
+	streams.Join(bids(t, id), topic[auction](id, "side").Table(t), "with-auction", func(b bid, a auction) offer {
+		return offer{b.Bidder, b.Price, a.Seller, a.Item}
+	}).To(topic[offer](id, "out"))
+}
+
+type payment struct {
+	Paid int64 `json:"paid"`
+}
+
+type sale struct {
+	Price int64 `json:"price"`
+	Paid  int64 `json:"paid"`
+}
+
+func streamJoin(t *streams.Topology, id names) {
+	payments := topic[payment](id, "side").Stream(t)
+	streams.JoinStreams(bids(t, id), payments, "sales", streams.Within(10*time.Second).Grace(grace), func(b bid, p payment) sale {
+		return sale{b.Price, p.Paid}
+	}).To(topic[sale](id, "out"))
+}
+
+func wordcount(t *streams.Topology, id names) {
+	words := streams.FlatMap(topic[string](id, "in").Stream(t), func(line string) []string { return strings.Split(line, " ") })
+	streams.KeyBy(words, func(word string) string { return word }).Count("counts").To(topic[int64](id, "out"))
+}
