@@ -35,6 +35,7 @@ func serveCommand() *cobra.Command {
 			}
 			o.broker.TLS, o.broker.Users, o.broker.Insecure = o.security.TLS, o.security.Users, o.security.Insecure
 			o.broker.Logger = slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), nil))
+			go releaseMemoryWhenIdle(cmd.Context())
 			return serve(cmd.Context(), o)
 		},
 	}

@@ -37,6 +37,8 @@ type Log struct {
 	tailBytes  int
 	onDelete   []func(*Topic)
 
+	appendedAtExpire int64
+
 	appendedBytes atomic.Int64
 	lentBytes     atomic.Int64 // in buffers that wait for a client to read
 	ahead         readAhead

@@ -68,7 +68,14 @@ func (l *Log) Expire() error {
 			})
 		}
 	}
-	return l.store.Commit(func() {})
+	return l.store.Commit(func() {
+		const idleTailsBytes = 1 << 20
+		appended := l.appendedBytes.Load()
+		if appended == l.appendedAtExpire && l.tailBytes > idleTailsBytes {
+			l.store.Checkpoint() // which writes them out
+		}
+		l.appendedAtExpire = appended
+	})
 }
 
 func (p *Partition) expire(limits *settings, now int64) {
