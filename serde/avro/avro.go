@@ -150,5 +150,13 @@ func (s Serde[T]) Schema() (*serde.Schema, error) {
 // Codec implements [serde.Serde].
 func (s Serde[T]) Codec(site serde.Site) serde.Codec[T] { return newCodec(s, site) }
 
+// Loses implements [serde.Lossy]. It finds fields that are left out, and does not object to a time's precision.
+func (s Serde[T]) Loses() error {
+	if _, err := s.format.Own(); err != nil {
+		return err
+	}
+	return leftOut(reflect.TypeFor[T](), map[reflect.Type]bool{})
+}
+
 // Varies implements [serde.Varying]: the bytes hold a schema id.
 func (Serde[T]) Varies() {}

@@ -1,7 +1,6 @@
 package avro
 
 import (
-	"encoding"
 	"fmt"
 	"reflect"
 	"slices"
@@ -317,7 +316,7 @@ func holds(goType reflect.Type, t *avroschema.Type) bool {
 	case avroschema.Float, avroschema.Double:
 		return float || integer
 	case avroschema.String, avroschema.Enum:
-		return text || integer && t.Kind == avroschema.Enum || reflect.PointerTo(goType).Implements(reflect.TypeFor[encoding.TextUnmarshaler]())
+		return text || integer && t.Kind == avroschema.Enum || readsText(goType)
 	case avroschema.Bytes, avroschema.Fixed:
 		return text || t.Logical == "decimal" && (goType == ratType || float) || t.Logical == "duration" && goType == reflect.TypeFor[lib.Duration]()
 	case avroschema.Array:

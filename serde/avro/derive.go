@@ -2,6 +2,8 @@ package avro
 
 import (
 	"cmp"
+	"encoding"
+	"fmt"
 	"math/big"
 	"reflect"
 	"regexp"
@@ -98,6 +100,40 @@ func indirect(t reflect.Type) reflect.Type {
 	return t
 }
 
+func excluded(f reflect.StructField) bool {
+	return f.Tag.Get("avro") == "-" || f.Tag.Get("avro") == "" && f.Tag.Get("json") == "-"
+}
+
+// leftOut names a field within a type that is not encoded.
+func leftOut(t reflect.Type, seen map[reflect.Type]bool) error {
+	if seen[t] || readsText(t) {
+		return nil
+	}
+	seen[t] = true
+	switch t.Kind() {
+	case reflect.Pointer, reflect.Slice, reflect.Array, reflect.Map:
+		return leftOut(t.Elem(), seen)
+	case reflect.Struct:
+		for f := range t.Fields() {
+			if f.Name == "_" || f.Type.Size() == 0 {
+				continue
+			}
+			if excluded(f) || !f.IsExported() && (!f.Anonymous || f.Type.Kind() != reflect.Struct) {
+				return fmt.Errorf(`the field %s of %v is left out of Avro; export it, without a "-" tag`, f.Name, t)
+			}
+			if err := leftOut(f.Type, seen); err != nil {
+				return err
+			}
+		}
+	default:
+	}
+	return nil
+}
+
+func readsText(t reflect.Type) bool {
+	return reflect.PointerTo(t).Implements(reflect.TypeFor[encoding.TextUnmarshaler]())
+}
+
 // A goField is a field of a struct that is encoded.
 type goField struct {
 	name        string // in schemas
@@ -119,7 +155,7 @@ func fieldsOf(goType reflect.Type) []goField {
 			jsonName, _, _ := strings.Cut(f.Tag.Get("json"), ",")
 			inner := indirect(f.Type)
 			switch {
-			case tag == "-", tag == "" && f.Tag.Get("json") == "-":
+			case excluded(f):
 			case inner.Kind() == reflect.Struct && (f.Anonymous && name == "" || slices.Contains(strings.Split(options, ","), "inline")):
 				if !slices.Contains(structs, inner) {
 					structs = append(structs, inner)

@@ -112,5 +112,8 @@ func (c *codec[T]) Decode(data []byte) (v T, err error) {
 	return c.json.Decode(data)
 }
 
+// Loses implements [serde.Lossy].
+func (Serde[T]) Loses() error { return serde.JSON[T]().(serde.Lossy).Loses() }
+
 // Varies implements [serde.Varying]: the bytes hold a schema id.
 func (Serde[T]) Varies() {}
