@@ -72,6 +72,16 @@ func (m *lagMeter) fixEnds(ctx context.Context, topicID [16]byte) error {
 	return err
 }
 
+// reaches reports whether these offsets all lie at or past a drain's ends.
+func (m *lagMeter) reaches(offsets map[int32]int64) bool {
+	for partition, offset := range offsets {
+		if offset < m.ends[partition] {
+			return false
+		}
+	}
+	return m.ends != nil
+}
+
 // drained reports whether this copy and the others have reached the noted ends.
 func (m *lagMeter) drained(ctx context.Context, owned map[int32]*progress, parse func(int64, *string) *progress) (bool, error) {
 	behind := func(partition int32, p *progress) bool {

@@ -6,8 +6,8 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"unicode/utf8"
 
+	"github.com/millrace-io/millrace/connect/internal/field"
 	"github.com/millrace-io/millrace/serde"
 	"github.com/millrace-io/millrace/serde/transcode"
 )
@@ -30,7 +30,6 @@ type objectDecoder struct {
 	site         serde.Site
 	headers      headerList
 	keys, values *transcode.Decoder
-	check        serde.Codec[struct{}]
 	scratch      []byte
 }
 
@@ -38,7 +37,7 @@ func newObjectDecoder(ctx context.Context, in Input, objects *Objects) *objectDe
 	if objects == nil {
 		return nil
 	}
-	d := &objectDecoder{Objects: *objects, ctx: ctx, check: serde.JSON[struct{}]().Codec(serde.Site{})}
+	d := &objectDecoder{Objects: *objects, ctx: ctx}
 	d.site = serde.Site{Context: ctx, Topic: in.Topic, Headers: &d.headers, Registry: in.Env.Registry}
 	keySite := d.site
 	keySite.Key = true
@@ -92,11 +91,8 @@ func (d *objectDecoder) decode(m *Message) (err error) {
 		m.Value = nil
 		return nil
 	}
-	if len(m.Value) == 0 || m.Value[0] != '{' || !utf8.Valid(m.Value) {
-		return errors.New("the value is not a JSON object in UTF-8")
-	}
-	if _, err := d.check.Decode(m.Value); err != nil {
-		return fmt.Errorf("the value is not valid JSON: %w", err)
+	if err := field.Check(m.Value); err != nil {
+		return fmt.Errorf("the value is %w", err)
 	}
 	return nil
 }

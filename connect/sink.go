@@ -10,7 +10,7 @@ import (
 	"github.com/millrace-io/millrace/internal/deadletter"
 )
 
-// A Sink writes a topic's committed records to something outside. Its methods are never called at the same time.
+// A Sink writes a topic's committed records to something outside. It is given one batch at a time.
 type Sink interface {
 	// Open connects to the target. After a failure marked with [Retry] the sink is closed and opened again.
 	Open(ctx context.Context, in Input) error
@@ -33,6 +33,13 @@ type OffsetKeeper interface {
 	// Claim takes a partition over, so that no earlier owner can write it. It returns the stored offset, or -1, and the
 	// stored rejections from the offset reported on, which have yet to reach the dead-letter topic.
 	Claim(ctx context.Context, partition int32, reported int64) (next int64, unreported []Rejection, err error)
+}
+
+// An OverlappingSink can be given the next batch while it writes one, which keeps its target busy.
+type OverlappingSink interface {
+	Sink
+	// Overlaps reports whether two calls of Write may run at once: their order must not matter.
+	Overlaps() bool
 }
 
 // An IdentifiedSink can tell its target from another of the same name. When the target changes, because it was deleted

@@ -3,12 +3,11 @@ package connect
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"time"
 
-	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
@@ -17,7 +16,6 @@ import (
 )
 
 const (
-	maxBatchRecords                       = 50_000
 	maxFetchBytes, maxPartitionFetchBytes = 8 << 20, 4 << 20
 	// idleCheck and drainCheck are how often a sink without input looks at its topic.
 	idleCheck, drainCheck = time.Second, 50 * time.Millisecond
@@ -37,6 +35,11 @@ type sinkSession struct {
 	decoder  *objectDecoder
 	logged   int
 
+	// inFlight is a batch that is still being written when a step ends. Rebalances wait until there is none.
+	inFlight     *flight
+	writers      sync.WaitGroup
+	rebalanceDue atomic.Bool
+
 	mu      sync.Mutex // guards what follows and the sink, against the group's callbacks
 	owned   map[int32]*progress
 	claimed bool // owned is this generation's
@@ -49,6 +52,8 @@ type progress struct {
 	committed int64
 	// undecodable counts the records in a row that could not be decoded.
 	undecodable int
+	// undecodableAhead is that count after the batches in flight.
+	undecodableAhead int
 }
 
 func (s *sinkSession) run(ctx context.Context) (err error) {
@@ -70,7 +75,7 @@ func (s *sinkSession) run(ctx context.Context) (err error) {
 		kgo.FetchIsolationLevel(kgo.ReadCommitted()), kgo.KeepControlRecords(), kgo.ConsumeResetOffset(kgo.NoResetOffset().AtStart()),
 		kgo.FetchMaxBytes(maxFetchBytes), kgo.FetchMaxPartitionBytes(maxPartitionFetchBytes), kgo.FetchMaxWait(500*time.Millisecond),
 		kgo.OnPartitionsAssigned(s.onAssigned), kgo.OnPartitionsRevoked(s.onRevoked), kgo.OnPartitionsLost(s.onRevoked),
-		kgo.OnOffsetsFetched(s.onOffsets),
+		kgo.OnOffsetsFetched(s.onOffsets), kgo.OnPartitionsCallbackBlocked(func(context.Context, *kgo.Client) { s.rebalanceDue.Store(true) }),
 		kgo.AdjustFetchOffsetsFn(func(ctx context.Context, offsets map[string]map[int32]kgo.Offset) (map[string]map[int32]kgo.Offset, error) {
 			err := s.claim(ctx, offsets[s.loop.topic])
 			if err != nil && ctx.Err() != nil { // a rebalance cut it short, perhaps with the target's connection
@@ -89,12 +94,14 @@ func (s *sinkSession) run(ctx context.Context) (err error) {
 	polling, stop := context.WithCancel(working)
 	defer stop()
 	defer context.AfterFunc(ctx, stop)()
-	for done := false; !done && err == nil && polling.Err() == nil; {
+	for done := false; !done && err == nil && (polling.Err() == nil || s.inFlight != nil); {
 		done, err = s.step(polling, working)
 	}
 	if working.Err() != nil {
-		return context.Cause(working)
+		err = context.Cause(working)
 	}
+	fail(nil)
+	s.writers.Wait()
 	return err
 }
 
@@ -170,6 +177,7 @@ func (s *sinkSession) claim(ctx context.Context, offsets map[int32]kgo.Offset) e
 	defer s.mu.Unlock()
 	for partition := range offsets {
 		p := s.owned[partition]
+		p.undecodableAhead = p.undecodable
 		if keeper, ok := s.loop.sink.(OffsetKeeper); ok {
 			next, unreported, err := keeper.Claim(ctx, partition, p.committed)
 			if err != nil {
@@ -183,93 +191,5 @@ func (s *sinkSession) claim(ctx context.Context, offsets map[int32]kgo.Offset) e
 	}
 	s.claimed = true
 	s.loop.update(func(s *Status) { s.Active = true })
-	return nil
-}
-
-// step handles one batch, and reports whether a drain is complete.
-func (s *sinkSession) step(polling, ctx context.Context) (done bool, err error) {
-	patience := idleCheck
-	if s.env.Drain {
-		patience = drainCheck
-	}
-	polling, cancel := context.WithTimeout(polling, patience)
-	defer cancel()
-	fetches := s.member.PollRecords(polling, maxBatchRecords)
-	defer s.member.AllowRebalance()
-	s.mu.Lock()
-	defer s.mu.Unlock()
-
-	// Asked after the poll, this shows that the records are of the topic that the sink was opened for.
-	topics, err := kafka.Describe(ctx, s.meter.client, s.loop.topic)
-	if err != nil {
-		return false, fromBroker(err)
-	}
-	if topic := topics[s.loop.topic]; topic.ID != s.input.TopicID || len(topic.Leaders) != int(s.input.Partitions) {
-		return false, Retry(fmt.Errorf("the topic %q has been deleted, made anew or given more partitions", s.loop.topic))
-	}
-	for _, e := range fetches.Errors() {
-		switch {
-		case errors.Is(e.Err, polling.Err()):
-		case errors.Is(e.Err, kerr.OffsetOutOfRange), errors.As(e.Err, new(*kgo.ErrDataLoss)):
-			return false, fmt.Errorf("partition %d of %q no longer holds the sink's next record, so records were lost unread; "+
-				"to go on with what is left, move the sink's offsets or give it a new name: %w", e.Partition, e.Topic, e.Err)
-		default:
-			return false, fromBroker(e.Err)
-		}
-	}
-	if err := s.write(ctx, fetches); err != nil {
-		return false, err
-	}
-	if !s.env.Drain || !s.claimed {
-		return false, nil
-	}
-	done, err = s.meter.drained(ctx, s.owned, s.parseCommit)
-	return done, fromBroker(err)
-}
-
-func (s *sinkSession) write(ctx context.Context, fetches kgo.Fetches) error {
-	batch := &Batch{session: s, Next: map[int32]int64{}, Messages: make([]Message, 0, fetches.NumRecords())}
-	var count int64
-	var p *progress
-	partition := int32(-1)
-	for r := range fetches.RecordsAll() {
-		if r.Partition != partition {
-			partition, p = r.Partition, s.owned[r.Partition]
-		}
-		p.next = r.Offset + 1
-		if r.Attrs.IsControl() {
-			continue
-		}
-		count++
-		if err := s.decoder.add(batch, messageOf(r), &p.undecodable); err != nil {
-			return err
-		}
-	}
-	fetches.EachPartition(func(f kgo.FetchTopicPartition) {
-		if len(f.Records) > 0 {
-			batch.Next[f.Partition] = s.owned[f.Partition].next
-		}
-	})
-	if len(batch.Next) > 0 {
-		if err := s.loop.sink.Write(ctx, batch); err != nil {
-			return err
-		}
-	}
-	s.letters = append(s.letters, batch.rejections...)
-	if err := s.commit(ctx); err != nil {
-		return fromBroker(fmt.Errorf("commit offsets: %w", err))
-	}
-	for _, l := range s.letters {
-		logLetter(s.env, &s.logged, "partition", l.Partition, "offset", l.Offset, "cause", l.Cause)
-	}
-	s.loop.update(func(status *Status) {
-		status.Records += count - int64(len(batch.rejections))
-		status.DeadLetters += int64(len(s.letters))
-		status.Skipped += batch.skipped
-		if s.claimed && (len(batch.Next) > 0 || status.Lag == 0) {
-			status.Problem = ""
-		}
-	})
-	s.letters = nil
 	return nil
 }

@@ -82,6 +82,19 @@ func TestDrainReadsCommittedRecordsOnly(t *testing.T) {
 	require.Equal(t, []string{"k=true"}, target.got)
 }
 
+func TestDrainEndsWhileRecordsKeepComing(t *testing.T) {
+	t.Parallel()
+	rig := connecttest.New(t)
+	records, _ := keyed(0, 100)
+	rig.Produce(records...)
+	producer := rig.Client(kgo.DefaultProduceTopic(rig.Topic))
+	status := rig.Finish(connect.NewSink("feedback", rig.Topic, connect.SinkFunc(func(ctx context.Context, _ *connect.Batch) error {
+		more, _ := keyed(0, 10)
+		return producer.ProduceSync(ctx, more...).FirstErr()
+	}), nil))
+	require.GreaterOrEqual(t, status.Records, int64(100))
+}
+
 func TestCopiesShareASink(t *testing.T) {
 	t.Parallel()
 	rig, target := connecttest.New(t), &collector{}

@@ -22,15 +22,13 @@ func Key[K any]() serde.Serde[K] { return format[K]{} }
 type format[T any] struct{ envelope bool }
 
 func (f format[T]) Codec(site serde.Site) serde.Codec[T] {
-	return &codec[T]{format: f, site: site, framed: transcode.NewDecoder(site, transcode.Plain),
-		check: serde.JSON[struct{}]().Codec(serde.Site{}), row: serde.JSON[T]().Codec(serde.Site{})}
+	return &codec[T]{format: f, site: site, framed: transcode.NewDecoder(site, transcode.Plain), row: serde.JSON[T]().Codec(serde.Site{})}
 }
 
 type codec[T any] struct {
 	format[T]
 	site    serde.Site
 	framed  *transcode.Decoder
-	check   serde.Codec[struct{}]
 	row     serde.Codec[T]
 	scratch []byte
 }
@@ -53,7 +51,9 @@ func (c *codec[T]) Decode(data []byte) (zero T, err error) {
 		}
 		data = c.scratch
 	}
-	if _, err := c.check.Decode(data); err != nil { // ErrNull for the tombstone that follows a delete
+	if data == nil { // the tombstone that follows a delete
+		return zero, serde.ErrNull
+	} else if err := field.Check(data); err != nil {
 		return zero, err
 	}
 	if data = unwrap(data); !c.envelope {

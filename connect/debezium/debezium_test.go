@@ -33,7 +33,7 @@ func TestRow(t *testing.T) {
 		_, err := rows.Decode(deletion)
 		require.ErrorIs(t, err, serde.ErrNull)
 	}
-	for bad, cause := range map[string]string{`{"id":7}`: "no Debezium envelope", `{"op":"t"}`: "truncation", `{"op":"u","after":null}`: "no row", `{"op":`: "json"} {
+	for bad, cause := range map[string]string{`{"id":7}`: "no Debezium envelope", `{"op":"t"}`: "truncation", `{"op":"u","after":null}`: "no row", `{"op":`: "not valid JSON"} {
 		_, err := rows.Decode([]byte(bad))
 		require.ErrorContains(t, err, cause)
 	}

@@ -18,7 +18,7 @@ import (
 )
 
 const (
-	maxRequestBytes = 4 << 20
+	maxRequestBytes = 5 << 20
 	// minLaneItems keeps a trickle of records in one request.
 	minLaneItems = 250
 	// bulkPath asks for no more of each item's outcome than is read.
@@ -32,11 +32,14 @@ type item struct {
 	version int64
 }
 
+// size is about what the item takes in a request.
+func (it item) size() int { return len(it.id) + len(it.Value) + 90 }
+
 // A lane sends its items one request at a time. All writes to an id take the same lane, so they stay in order.
 type lane []item
 
 func (s *sink) Write(ctx context.Context, batch *connect.Batch) error {
-	lanes := s.lanes[:min(len(s.lanes), len(batch.Messages)/minLaneItems+1)]
+	lanes := make([]lane, min(cap(s.slots), len(batch.Messages)/minLaneItems+1))
 	for i := range batch.Messages {
 		m := &batch.Messages[i]
 		id, err := s.ids(m)
@@ -55,8 +58,6 @@ func (s *sink) Write(ctx context.Context, batch *connect.Batch) error {
 			if err := s.sendAll(ctx, batch, lanes[i]); err != nil {
 				fail(err)
 			}
-			clear(lanes[i])
-			lanes[i] = lanes[i][:0]
 		})
 	}
 	senders.Wait()
@@ -67,7 +68,7 @@ func (s *sink) sendAll(ctx context.Context, batch *connect.Batch, items []item) 
 	for len(items) > 0 {
 		n := 0
 		for size := 0; n < len(items) && size < maxRequestBytes; n++ {
-			size += len(items[n].id) + len(items[n].Value) + 80
+			size += items[n].size()
 		}
 		if err := s.send(ctx, batch, items[:n]); err != nil {
 			return err
@@ -80,7 +81,9 @@ func (s *sink) sendAll(ctx context.Context, batch *connect.Batch, items []item) 
 // send returns once each item is stored or rejected. Meanwhile the sink reads no more, which is its back-pressure.
 func (s *sink) send(ctx context.Context, batch *connect.Batch, items []item) error {
 	err := batch.Persist(ctx, func() error {
+		s.slots <- struct{}{}
 		reply, err := s.client.do(ctx, http.MethodPost, bulkPath, "application/x-ndjson", s.encode(items))
+		<-s.slots
 		if err == nil {
 			items, err = s.settle(batch, items, reply)
 		}
@@ -102,7 +105,7 @@ func (s *sink) send(ctx context.Context, batch *connect.Batch, items []item) err
 func (s *sink) encode(items []item) []byte {
 	size := 0
 	for _, it := range items {
-		size += len(it.id) + len(it.Value) + 90
+		size += it.size()
 	}
 	body := make([]byte, 0, size) // not reused: a transport may read it after the reply has come
 	for _, it := range items {

@@ -58,7 +58,7 @@ type sink struct {
 	indexID string
 	ids     identifier
 	order   ordering
-	lanes   []lane
+	slots   chan struct{} // one for each request in flight
 }
 
 func (c Config) validate() error {
@@ -79,8 +79,8 @@ func (s *sink) Open(ctx context.Context, in connect.Input) (err error) {
 	if err := s.validate(); err != nil {
 		return err
 	}
-	s.lanes = make([]lane, cmp.Or(s.Requests, 4))
-	if s.client, err = newClient(s.Config, len(s.lanes)); err != nil {
+	s.slots = make(chan struct{}, cmp.Or(s.Requests, 4))
+	if s.client, err = newClient(s.Config, cap(s.slots)); err != nil {
 		return err
 	}
 	s.ids, s.order = newIdentifier(s.Config, in), ordering{}
@@ -92,6 +92,9 @@ func (s *sink) Open(ctx context.Context, in connect.Input) (err error) {
 	}
 	return err
 }
+
+// Overlaps holds where versions never tie.
+func (s *sink) Overlaps() bool { return !s.order.ByTime }
 
 func (s *sink) TargetID() string { return s.indexID }
 

@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"github.com/millrace-io/millrace/connect/internal/field"
-	"github.com/millrace-io/millrace/serde"
 )
 
 // KeyField is [Key] for JSON lines: the key is the text of the field at a path such as "user.id".
@@ -35,8 +34,8 @@ func TimeField(path string) Option {
 
 func picker(path string) func(line []byte) ([]byte, error) {
 	return func(line []byte) ([]byte, error) {
-		if _, err := serde.JSON[struct{}]().Codec(serde.Site{}).Decode(line); err != nil {
-			return nil, fmt.Errorf("the line is not a JSON object: %w", err)
+		if err := field.Check(line); err != nil {
+			return nil, fmt.Errorf("the line is %w", err)
 		}
 		value := field.Get(line, path)
 		if !field.IsScalar(value) {

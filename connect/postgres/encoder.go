@@ -100,7 +100,7 @@ func (e *encoder) appendLine(dst []byte, m *connect.Message, place int) (_ []byt
 
 // fromKey returns the JSON of a key column: a field of the record's key or, for a lone key column, all of it.
 func (e *encoder) fromKey(key []byte, index int) []byte {
-	if bytes.HasPrefix(key, []byte("{")) && json.Valid(key) {
+	if bytes.HasPrefix(key, []byte("{")) && field.Check(key) == nil {
 		for name, value := range field.All(key) {
 			if e.column(name) == index {
 				return value

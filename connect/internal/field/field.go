@@ -3,13 +3,35 @@ package field
 
 import (
 	"bytes"
+	stdjson "encoding/json"
+	"errors"
+	"fmt"
 	"iter"
 	"strings"
+	"unicode/utf8"
 
 	"github.com/segmentio/encoding/json"
 )
 
-// All yields the name and the JSON of each field of an object, which must be valid JSON. Anything else has none.
+// safeDepth is how deep the fast validator, which recurses, may go. The standard library's refuses anything deeper.
+const safeDepth = 10_000
+
+// Check says why data is not a JSON object in UTF-8. The other functions take only what has passed it, or parts of that.
+func Check(data []byte) error {
+	if rest := skipSpace(data); len(rest) == 0 || rest[0] != '{' || !utf8.Valid(data) {
+		return errors.New("not a JSON object in UTF-8")
+	}
+	shallow := len(data) <= safeDepth || bytes.Count(data, []byte("{"))+bytes.Count(data, []byte("[")) <= safeDepth
+	if shallow && json.Valid(data) {
+		return nil
+	}
+	if err := stdjson.Unmarshal(data, new(struct{})); err != nil {
+		return fmt.Errorf("not valid JSON: %w", err)
+	}
+	return nil
+}
+
+// All yields the name and the JSON of each field of an object. Any other value has none.
 func All(object []byte) iter.Seq2[[]byte, []byte] {
 	return func(yield func(name, value []byte) bool) {
 		rest, ok := bytes.CutPrefix(skipSpace(object), []byte("{"))

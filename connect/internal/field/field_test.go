@@ -2,12 +2,10 @@ package field
 
 import (
 	"encoding/json"
+	"strings"
 	"testing"
-	"unicode/utf8"
 
 	"github.com/stretchr/testify/require"
-
-	"github.com/millrace-io/millrace/serde"
 )
 
 func TestGet(t *testing.T) {
@@ -17,14 +15,18 @@ func TestGet(t *testing.T) {
 	}
 }
 
-// FuzzAll holds All to the standard library, on whatever the sinks' check lets through.
+func TestCheckBoundsDepthButNotWidth(t *testing.T) {
+	require.NoError(t, Check([]byte(`{"a":[`+strings.Repeat("{},", 50_000)+`{}]}`)))
+	require.ErrorContains(t, Check([]byte(`{"a":`+strings.Repeat("[", 400_000)+strings.Repeat("]", 400_000)+`}`)), "depth")
+}
+
+// FuzzAll holds All to the standard library, on whatever Check lets through.
 func FuzzAll(f *testing.F) {
 	for _, seed := range []string{`{}`, ` { "a" : 1 , "b":[{"}":"]"}],"\u0063\\":"\\\"\ud83d\ude00","":true} `, `{"a":{"b":{}},"a":-1e3}`} {
 		f.Add([]byte(seed))
 	}
-	check := serde.JSON[struct{}]().Codec(serde.Site{})
 	f.Fuzz(func(t *testing.T, data []byte) {
-		if _, err := check.Decode(data); err != nil || !utf8.Valid(data) {
+		if Check(data) != nil {
 			return
 		}
 		want, got := map[string]json.RawMessage{}, map[string]json.RawMessage{}
