@@ -38,8 +38,8 @@ type OffsetKeeper interface {
 // An OverlappingSink can be given the next batch while it writes one, which keeps its target busy.
 type OverlappingSink interface {
 	Sink
-	// Overlaps reports whether two calls of Write may run at once: their order must not matter.
-	Overlaps() bool
+	// Overlaps reports whether next may be written during the batch before it: their order must not matter.
+	Overlaps(next *Batch) bool
 }
 
 // An IdentifiedSink can tell its target from another of the same name. When the target changes, because it was deleted

@@ -190,8 +190,8 @@ func (s *sink) settle(batch *connect.Batch, items []item, reply []byte) (again [
 			return nil, fmt.Errorf("partition %d, offset %d: %w", it.Partition, it.Offset, f)
 		}
 	}
-	// Sent again, an item would undo a later one of the same version.
-	if again = slices.DeleteFunc(again, func(it item) bool { return s.order.ByTime && stored[it.id] >= it.version }); len(again) == 0 {
+	// Sent again, an item would undo a later one of the same version, or a delete whose version has been forgotten.
+	if again = slices.DeleteFunc(again, func(it item) bool { return s.order.Generation > 0 && stored[it.id] >= it.version }); len(again) == 0 {
 		return nil, nil
 	}
 	return again, err

@@ -12,6 +12,7 @@ import (
 	"fmt"
 	"net/http"
 	"regexp"
+	"slices"
 	"strings"
 
 	"github.com/millrace-io/millrace/connect"
@@ -93,8 +94,10 @@ func (s *sink) Open(ctx context.Context, in connect.Input) (err error) {
 	return err
 }
 
-// Overlaps holds where versions never tie.
-func (s *sink) Overlaps() bool { return !s.order.ByTime }
+// Overlaps holds unless versions can tie, or a delete's could be forgotten before an earlier write lands.
+func (s *sink) Overlaps(next *connect.Batch) bool {
+	return !s.order.ByTime && !slices.ContainsFunc(next.Messages, func(m connect.Message) bool { return m.Value == nil })
+}
 
 func (s *sink) TargetID() string { return s.indexID }
 
