@@ -15,6 +15,7 @@ type cached interface {
 	seal(put Put) error
 	forgetDeleted()
 	bytes() int
+	warm(hashes []uint32)
 	evict(bytes int)
 }
 
@@ -53,6 +54,13 @@ func (c *Cache) Committed() {
 	c.committed++
 	for _, m := range c.maps {
 		m.forgetDeleted()
+	}
+}
+
+// Warm prepares for lookups of the keys with some hashes, as bytemap.Map.Warm does.
+func (c *Cache) Warm(hashes []uint32) {
+	for _, m := range c.maps {
+		m.warm(hashes)
 	}
 }
 

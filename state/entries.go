@@ -42,6 +42,7 @@ type entries[V any] struct {
 	space Space
 	codec serde.Codec[V]
 	weigh func(v *V, encodedBytes int) int // nil if V points to nothing
+	reach func(*Entry[V]) int64            // reads what a lookup will need behind the value; may be nil
 	name  func(key []byte) string          // for errors
 
 	table          bytemap.Map[Entry[V]]
@@ -251,6 +252,8 @@ func (m *entries[V]) compact() {
 	}
 	m.rescheduleAll()
 }
+
+func (m *entries[V]) warm(hashes []uint32) { m.table.Warm(hashes, m.reach) }
 
 func (m *entries[V]) bytes() int { return m.table.Bytes() + m.weight + m.wakes.bytes() }
 

@@ -53,6 +53,12 @@ func NewSeries[K comparable, V any](cache *Cache, space Space, keys Keys[K], val
 	s.pages.name = func(key []byte) string { return s.heads.name(key[:len(key)-4]) }
 	s.pages.attach(cache)
 	s.heads.weigh, s.pages.weigh = s.weigh, s.weigh
+	s.heads.reach = func(e *Entry[page[V]]) int64 {
+		if rows := e.Value.rows; len(rows) > 0 {
+			return rows[len(rows)-1].Time
+		}
+		return 0
+	}
 	return s
 }
 

@@ -55,6 +55,28 @@ type tailRow struct {
 
 func (t *tail) bytes() int { return t.rows.Bytes() + t.rowBytes }
 
+func (t *tail) putAll(records *batch.Reader, from int64, live bool) error {
+	var ahead Lookahead
+	for ahead.Fill(records) {
+		t.rows.Warm(ahead.Hashes(), func(r *tailRow) int64 {
+			if len(r.row) == 0 {
+				return 0
+			}
+			return int64(r.row[0])
+		})
+		for r := ahead.Next(); r != nil; r = ahead.Next() {
+			if len(r.Key) == 0 || len(r.Key) > MaxKeyBytes+1 || r.Value != nil && len(r.Value) == 0 {
+				return fmt.Errorf("changelog offset %d: %w", r.Offset, errBadRow)
+			}
+			if r.Offset >= from {
+				// After a crash in a checkpoint the disk is ahead of the position, so a replayed row may not be the first.
+				t.put(r.Key, r.Value, live && r.Value != nil && r.Value[0]&rowFirst != 0)
+			}
+		}
+	}
+	return records.Err()
+}
+
 func (t *tail) put(key, row []byte, first bool) {
 	r, id, found := t.rows.Upsert(key)
 	t.applied++
@@ -115,16 +137,7 @@ func (s *Store) apply(batches []batch.Batch, from int64, to Position, live bool)
 		if b.Codec() != batch.None {
 			*scratch = records.Body()
 		}
-		for r := (batch.Record{}); records.Next(&r); {
-			if len(r.Key) == 0 || len(r.Key) > MaxKeyBytes+1 || r.Value != nil && len(r.Value) == 0 {
-				return fmt.Errorf("changelog offset %d: %w", r.Offset, errBadRow)
-			}
-			if r.Offset >= from {
-				// After a crash in a checkpoint the disk is ahead of the position, so a replayed row may not be the first.
-				s.tail.put(r.Key, r.Value, live && r.Value != nil && r.Value[0]&rowFirst != 0)
-			}
-		}
-		if err := records.Err(); err != nil {
+		if err := s.tail.putAll(&records, from, live); err != nil {
 			return err
 		}
 	}

@@ -16,6 +16,9 @@ const (
 	inlineMax = 23
 	// Values of slot.length above inlineMax+1.
 	longKey = 0xff
+
+	// WarmBatch is the most keys that Warm takes. A map with fewer than warmFrom items stays in the cache anyway.
+	WarmBatch, warmFrom = 32, 2048
 )
 
 var seed = maphash.MakeSeed()
@@ -32,6 +35,7 @@ type Map[T any] struct {
 	free      []ID
 	issued    ID
 	count     int
+	warmed    uint64 // keeps the compiler from dropping the reads of Warm
 }
 
 type slot[T any] struct {
@@ -71,14 +75,46 @@ func (m *Map[T]) keyOf(s *slot[T], id ID) []byte {
 	return s.key[: s.length-1 : s.length-1]
 }
 
-func hashOf(key []byte) uint32 { return uint32(maphash.Bytes(seed, key)) }
+// Hash returns a key's hash, which is the same in every map of a process.
+func Hash(key []byte) uint32 { return uint32(maphash.Bytes(seed, key)) }
+
+// Warm brings the items with some hashes into the processor's cache, and shows each to reach, which may be nil.
+// A lookup waits for two cache misses in a row; here those of all the keys overlap.
+func (m *Map[T]) Warm(hashes []uint32, reach func(*T) int64) {
+	if m.count < warmFrom {
+		return
+	}
+	var ids [WarmBatch]ID
+	var sum uint64
+	mask, n := uint32(len(m.index)-1), 0
+	for _, hash := range hashes {
+		sum += m.index[hash&mask]
+	}
+	for _, hash := range hashes {
+		at := hash & mask
+		for m.index[at] != 0 && uint32(m.index[at]>>32) != hash {
+			at = (at + 1) & mask
+		}
+		if word := m.index[at]; word != 0 {
+			ids[n], n = ID(word)-1, n+1
+		}
+	}
+	for _, id := range ids[:n] {
+		s := m.slot(id)
+		sum += uint64(*(*byte)(unsafe.Pointer(s))) + uint64(s.key[inlineMax-1])
+	}
+	for i := 0; reach != nil && i < n; i++ {
+		sum += uint64(reach(&m.slot(ids[i]).item))
+	}
+	m.warmed = sum
+}
 
 // Find returns the item under key, or nil.
 func (m *Map[T]) Find(key []byte) (*T, ID) {
 	if m.count == 0 {
 		return nil, 0
 	}
-	return m.find(key, hashOf(key))
+	return m.find(key, Hash(key))
 }
 
 func (m *Map[T]) find(key []byte, hash uint32) (*T, ID) {
@@ -99,7 +135,7 @@ func (m *Map[T]) Upsert(key []byte) (item *T, id ID, found bool) {
 	if m.count*8 >= len(m.index)*5 {
 		m.grow()
 	}
-	hash := hashOf(key)
+	hash := Hash(key)
 	if item, id = m.find(key, hash); item != nil {
 		return item, id, true
 	}
@@ -146,7 +182,7 @@ func (m *Map[T]) grow() {
 // Delete removes the item with an id.
 func (m *Map[T]) Delete(id ID) {
 	s, mask := m.slot(id), uint32(len(m.index)-1)
-	hole := hashOf(m.keyOf(s, id)) & mask
+	hole := Hash(m.keyOf(s, id)) & mask
 	for ID(m.index[hole]) != id+1 {
 		hole = (hole + 1) & mask
 	}

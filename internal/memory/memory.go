@@ -38,6 +38,7 @@ func Limit(ctx context.Context, budget int64) {
 	if os.Getenv("GOMEMLIMIT") != "" {
 		return
 	}
+	preferHugePages(budget)
 	if os.Getenv("GOGC") == "" {
 		defer debug.SetGCPercent(debug.SetGCPercent(400))
 	}

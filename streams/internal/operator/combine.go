@@ -1,7 +1,9 @@
 package operator
 
 import (
-	"encoding/binary"
+	"maps"
+	"slices"
+	"unsafe"
 
 	"github.com/millrace-io/millrace/internal/bytemap"
 	"github.com/millrace-io/millrace/internal/typeinfo"
@@ -53,20 +55,27 @@ func Unpack[K, V, A any](values flow.Emit[K, V], partials flow.Emit[K, A]) flow.
 	}
 }
 
-// combiner aggregates an epoch's records by key and window slice, ahead of a repartition topic.
+// combiner aggregates an epoch's records by key and window slice, ahead of a repartition topic. Each slice has a table
+// of its own, so that those in use stay in the processor's cache.
 type combiner[K comparable, V, A any] struct {
 	passive
-	id       int
-	keys     state.Keys[K]
-	fold     *folder[V, A]
-	spec     window.Spec // zero without windows
-	clock    *flow.Clock
-	out      flow.Emit[K, Parcel[V, A]]
-	partials bytemap.Map[partial[A]]
-	grows    bool
-	weight   int
-	held     int64
-	scratch  []byte
+	id      int
+	keys    state.Keys[K]
+	fold    *folder[V, A]
+	spec    window.Spec // zero without windows
+	clock   *flow.Clock
+	out     flow.Emit[K, Parcel[V, A]]
+	slices  map[int64]*partials[A]
+	last    *partials[A]
+	grows   bool
+	bytes   int
+	held    int64
+	scratch []byte
+}
+
+type partials[A any] struct {
+	bytemap.Map[partial[A]]
+	slice int64
 }
 
 type partial[A any] struct {
@@ -74,13 +83,14 @@ type partial[A any] struct {
 	time  int64
 }
 
-// Combine packs records into parcels. Unless enabled, each goes alone.
+// Combine packs records into parcels. Unless enabled, each goes alone; so it does for sliding and session windows,
+// whose slices are a millisecond.
 func Combine[K comparable, V, A any](b *flow.Builder, keys state.Keys[K], fold Fold[V, A], spec window.Spec, enabled bool) flow.Emit[K, V] {
 	m := &combiner[K, V, A]{
 		id: b.ID, keys: keys, fold: newFolder(fold), spec: spec, clock: b.Clock, out: flow.Outlet[K, Parcel[V, A]](b, 0),
-		grows: typeinfo.HoldsReferences[A](), held: flow.Never,
+		slices: map[int64]*partials[A]{}, grows: typeinfo.HoldsReferences[A](), held: flow.Never,
 	}
-	if !enabled {
+	if !enabled || spec.Kind == window.Sliding || spec.Kind == window.Session {
 		return m.alone
 	}
 	b.Step = m
@@ -97,47 +107,58 @@ func (m *combiner[K, V, A]) add(c *flow.Context, key K, value V) error {
 		return m.alone(c, key, value)
 	}
 	c.Enter(m.id)
-	id := m.keys.Bytes(key, &m.scratch)
+	var slice int64
 	if m.spec.Kind != 0 {
-		m.scratch = binary.BigEndian.AppendUint64(append(m.scratch[:0], id...), uint64(m.spec.Slice(c.Time)))
-		id = m.scratch
+		slice = m.spec.Slice(c.Time)
 	}
-	p, _, existed := m.partials.Upsert(id)
+	if m.last == nil || m.last.slice != slice {
+		m.turnTo(slice)
+	}
+	encoded := m.keys.Bytes(key, &m.scratch)
+	p, _, existed := m.last.Upsert(encoded)
 	if m.fold.into(&p.value, existed, value); !existed || c.Time > p.time {
 		p.time = c.Time
 	}
 	m.held = min(m.held, c.Time)
 	if m.grows {
-		m.weight += recordBytes(c) / 8
-	} else if existed {
-		return nil
+		m.bytes += recordBytes(c) / 8
 	}
-	if m.weight+m.partials.Bytes() < 2*c.MaxBytes {
+	if !existed {
+		m.bytes += len(encoded) + int(unsafe.Sizeof(*p)) + 32
+	}
+	if m.bytes < 2*c.MaxBytes {
 		return nil
 	}
 	return m.Flush(c)
 }
 
+func (m *combiner[K, V, A]) turnTo(slice int64) {
+	if m.last = m.slices[slice]; m.last == nil {
+		m.last = &partials[A]{slice: slice}
+		m.slices[slice] = m.last
+		m.bytes += 4 << 10
+	}
+}
+
 func (m *combiner[K, V, A]) Flush(c *flow.Context) error {
-	if m.partials.Len() == 0 {
-		return nil
-	}
-	for id, p := range m.partials.All() {
-		encoded := m.partials.Key(id)
-		if m.spec.Kind != 0 {
-			encoded = encoded[:len(encoded)-8]
-		}
-		key, err := m.keys.Decode(encoded)
-		if err != nil {
-			return err
-		}
-		c.Meta = flow.Meta{Time: p.time, Partial: true}
-		if err := m.out(c, key, Parcel[V, A]{Partial: p.value}); err != nil {
-			return err
+	for _, slice := range slices.Sorted(maps.Keys(m.slices)) {
+		table := m.slices[slice]
+		for id, p := range table.All() {
+			key, err := m.keys.Decode(table.Key(id))
+			if err != nil {
+				return err
+			}
+			c.Meta = flow.Meta{Time: p.time, Partial: true}
+			if err := m.out(c, key, Parcel[V, A]{Partial: p.value}); err != nil {
+				return err
+			}
 		}
 	}
-	m.partials.Clear()
-	m.weight, m.held = 0, flow.Never
+	clear(m.slices)
+	if m.bytes, m.held = 0, flow.Never; m.last != nil {
+		m.last.Clear()
+		m.slices[m.last.slice] = m.last
+	}
 	return nil
 }
 

@@ -50,6 +50,7 @@ type input struct {
 	buffered int
 	fed      Chunk // the last one, without its batches
 	records  batch.Reader
+	ahead    state.Lookahead
 
 	at      Offset // the next record to process
 	changed bool   // since the last epoch
@@ -163,13 +164,14 @@ candidates:
 func (t *Task) peek(in *input) error {
 	c := &t.c
 	for !in.finished() {
-		if !in.records.Next(&in.head.Record) {
-			if more, err := t.unpack(in); !more {
+		next := in.ahead.Next()
+		if next == nil {
+			if more, err := t.readAhead(in); !more {
 				return err
 			}
 			continue
 		}
-		if in.head.Offset < in.at.Next {
+		if in.head.Record = *next; in.head.Offset < in.at.Next {
 			continue
 		}
 		if in.at.Next = min(in.head.Offset, in.at.End); in.finished() {
@@ -184,6 +186,21 @@ func (t *Task) peek(in *input) error {
 	return nil
 }
 
+// readAhead takes the next few records, and warms their keys' state. That finds it where a key's bytes are as stores
+// encode it, as with strings, and is harmless otherwise.
+func (t *Task) readAhead(in *input) (more bool, err error) {
+	if !in.ahead.Fill(&in.records) {
+		return t.unpack(in)
+	}
+	if len(t.caches) > 0 {
+		hashes := in.ahead.Hashes()
+		for _, cache := range t.caches {
+			cache.Warm(hashes)
+		}
+	}
+	return true, nil
+}
+
 // unpack opens the input's next batch.
 func (t *Task) unpack(in *input) (more bool, err error) {
 	err = in.records.Err()
@@ -191,7 +208,9 @@ func (t *Task) unpack(in *input) (more bool, err error) {
 		if next := min(in.fed.Next, in.at.End); next > in.at.Next {
 			in.at.Next, in.at.LeaderEpoch, in.changed = next, in.fed.LeaderEpoch, true
 		}
-		in.records, in.head.Record = batch.Reader{}, batch.Record{}
+		if in.records.Body() != nil { // let go of the last batch
+			in.records, in.ahead, in.head.Record = batch.Reader{}, state.Lookahead{}, batch.Record{}
+		}
 		return false, nil
 	}
 	if err == nil {
