@@ -269,7 +269,7 @@ const (
 
 // Scan visits the rows from one time to another, both included, in order. visit must not use the series.
 func (r *Rows[K, V]) Scan(from, to int64, visit func(*Row[V]) Action) error {
-	if r.head == nil {
+	if r.head == nil || r.head.Value.links == nil && len(r.head.Value.rows) == 0 { // new from Edit, which keeps its head
 		return nil
 	}
 	before, links := max(from, -Never)-1, r.head.Value.links
