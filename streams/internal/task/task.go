@@ -138,6 +138,7 @@ type Status struct {
 	Full   bool  // the epoch has reached its size
 	Behind bool  // some input is unread
 	Quiet  bool  // it has nothing to do but wait for records or the wall clock
+	Calls  int   // records that wait for outside calls
 	WakeAt int64 // the wall time at which it next has work
 }
 
@@ -151,7 +152,7 @@ func (t *Task) Run(now int64, maxBytes int) (Status, error) {
 		return err
 	})
 	c.Interrupted.Store(false)
-	status.Full, status.WakeAt = c.Bytes >= maxBytes, c.WakeAt
+	status.Full, status.Calls, status.WakeAt = c.Bytes >= maxBytes, c.Calls, c.WakeAt
 	status.Behind = slices.ContainsFunc(t.inputs, (*input).unread)
 	status.Quiet = !status.More && !status.Behind && c.Calls == 0
 	return status, err

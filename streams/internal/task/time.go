@@ -241,6 +241,15 @@ func (t *Task) CloseStep(node int) {
 	}
 }
 
+// Reach moves the progress of the task's source partitions to a time, as records would.
+func (t *Task) Reach(at int64) {
+	for _, in := range t.inputs {
+		if !in.Node.Source.Topic.Internal && at > in.stored.Time {
+			in.stored.Time, in.reading.Time, in.changed = at, at, true
+		}
+	}
+}
+
 func (t *Task) report(s *step) progress.Report {
 	return progress.Report{Reading: s.passed, Next: t.nextTime(s)}
 }
