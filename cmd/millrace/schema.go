@@ -69,15 +69,6 @@ func (o *schemaOptions) command(use, short string, args cobra.PositionalArgs, ac
 	}}
 }
 
-var controls = regexp.MustCompile(`[^\P{Cc}\n\t]`)
-
-// withoutControls keeps a schema's text from commanding the terminal. The escapes mean the same inside a JSON string.
-func withoutControls(text string) string {
-	return controls.ReplaceAllStringFunc(strings.ReplaceAll(text, "\r\n", "\n"), func(c string) string {
-		return fmt.Sprintf(`\u%04x`, []rune(c)[0])
-	})
-}
-
 func (o *schemaOptions) list() *cobra.Command {
 	var all bool
 	cmd := o.command("list [PREFIX]", "List the subjects, each with its latest version", cobra.MaximumNArgs(1),

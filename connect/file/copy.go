@@ -1,19 +1,17 @@
 package file
 
 import (
-	"bytes"
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"io"
 	"os"
 	"path/filepath"
 	"strconv"
 	"time"
-	"unicode/utf8"
 
 	"github.com/millrace-io/millrace/connect"
+	"github.com/millrace-io/millrace/internal/lines"
 )
 
 const (
@@ -81,15 +79,15 @@ func (o options) copyLines(ctx context.Context, w *connect.Writer, in input, key
 		}
 		return ctx.Err()
 	}
-	for count := int64(1); s.next(); count++ {
-		at.Open = !s.terminated
+	for count := int64(1); s.Next(); count++ {
+		at.Open = !s.Terminated
 		if count <= skip {
 			continue
 		}
-		headers[1].Value = strconv.AppendInt(headers[1].Value[:0], s.number, 10)
-		r := connect.Record{Value: s.line, Headers: headers}
-		if err := o.complete(&r, s.overlong); err != nil {
-			w.Reject(r, fmt.Errorf("%s, line %d: %w", name, s.number, err))
+		headers[1].Value = strconv.AppendInt(headers[1].Value[:0], s.Number, 10)
+		r := connect.Record{Value: s.Line, Headers: headers}
+		if err := o.complete(&r, s.Overlong); err != nil {
+			w.Reject(r, fmt.Errorf("%s, line %d: %w", name, s.Number, err))
 		} else {
 			w.Write(r)
 		}
@@ -99,8 +97,8 @@ func (o options) copyLines(ctx context.Context, w *connect.Writer, in input, key
 			}
 		}
 	}
-	if s.err != nil {
-		return s.err
+	if s.Err != nil {
+		return s.Err
 	}
 	at.Done = true
 	return checkpoint()
@@ -111,8 +109,8 @@ func (o options) complete(r *connect.Record, overlong bool) (err error) {
 	if overlong || len(r.Value) > MaxLineBytes {
 		return fmt.Errorf("the line is longer than %d bytes", MaxLineBytes)
 	}
-	if !utf8.Valid(r.Value) || bytes.IndexByte(r.Value, 0) >= 0 {
-		return errors.New("the line is not UTF-8 text; save the file as UTF-8")
+	if err := lines.CheckText(r.Value); err != nil {
+		return err
 	}
 	if o.key != nil {
 		if r.Key, err = o.key(r.Value); err != nil {

@@ -153,22 +153,22 @@ func recognize(ctx context.Context, in input, known []savedPosition) (found matc
 	}
 	s.watchAt = s.watch()
 	hits = nil
-	for count := int64(1); s.next(); count++ {
+	for count := int64(1); s.Next(); count++ {
 		found.more = true
 		for _, hit := range hits {
 			if hit.Length == s.hashed {
 				found = match{savedPosition: hit, lines: count}
 			} else if hit.Open {
-				found = match{savedPosition: hit, lines: count - 1, extendedLine: s.number, more: true}
+				found = match{savedPosition: hit, lines: count - 1, extendedLine: s.Number, more: true}
 			}
 		}
 		hits = hits[:0]
-		if found.more && len(known) == 0 && !s.compressed {
+		if found.more && len(known) == 0 && !s.Compressed {
 			break
 		}
 		if count%checkpointLines == 0 && ctx.Err() != nil {
 			return found, ctx.Err()
 		}
 	}
-	return found, s.err
+	return found, s.Err
 }

@@ -19,14 +19,14 @@ func FuzzScanner(f *testing.F) {
 			return
 		}
 		var got, want strings.Builder
-		for s.next() {
-			got.WriteString("\n" + string(s.line))
+		for s.Next() {
+			got.WriteString("\n" + string(s.Line))
 		}
 		require.Equal(t, xxhash.Sum64String(got.String()), s.hash.Sum64())
-		if s.compressed || strings.HasPrefix(content, "\xff\xfe") || strings.HasPrefix(content, "\xfe\xff") {
+		if s.Compressed || strings.HasPrefix(content, "\xff\xfe") || strings.HasPrefix(content, "\xfe\xff") {
 			return
 		}
-		for line := range strings.SplitSeq(content, string(s.separator)) {
+		for line := range strings.SplitSeq(content, string(s.Separator)) {
 			if line = strings.TrimPrefix(strings.TrimRight(line, "\r"), "\ufeff"); strings.TrimSpace(line) != "" {
 				want.WriteString("\n" + line)
 			}
