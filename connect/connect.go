@@ -22,9 +22,6 @@ type Connector interface {
 	// Name is unique within an application. The connector's progress is stored under it.
 	Name() string
 	Kind() Kind
-	// Prepare creates the topics that the connector writes. Run does so too: call Prepare first when something else,
-	// such as a topology that reads them, could create them with other settings.
-	Prepare(ctx context.Context, env Env) error
 	// Run returns nil when the work is finished or ctx ends, and an error when going on is impossible or would be
 	// wrong. It waits for brokers and targets that are out of reach.
 	Run(ctx context.Context, env Env) error

@@ -6,8 +6,6 @@ import (
 	"sync"
 
 	"github.com/twmb/franz-go/pkg/kgo"
-
-	"github.com/millrace-io/millrace/internal/deadletter"
 )
 
 // A Sink writes a topic's committed records to something outside. It is given one batch at a time.
@@ -130,13 +128,6 @@ type sinkLoop struct {
 	topic   string
 	sink    Sink
 	objects *Objects
-}
-
-func (s *sinkLoop) Prepare(ctx context.Context, env Env) error {
-	return s.run(ctx, env, func(env Env) error {
-		_, err := ensure(ctx, env, deadletter.Topic(env.App))
-		return err
-	})
 }
 
 func (s *sinkLoop) Run(ctx context.Context, env Env) error {

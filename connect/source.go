@@ -55,13 +55,6 @@ var errNotOwner = Retry(errors.New("another copy has taken the source over"))
 
 func (s *sourceLoop) positionsTopic(env Env) string { return s.id(env) + "-positions" }
 
-func (s *sourceLoop) Prepare(ctx context.Context, env Env) error {
-	return s.run(ctx, env, func(env Env) error {
-		_, err := s.createTopics(ctx, env)
-		return err
-	})
-}
-
 func (s *sourceLoop) createTopics(ctx context.Context, env Env) (kafka.Topic, error) {
 	data := kafka.TopicSpec{Name: s.topic.Name, Partitions: env.Partitions}
 	switch {
