@@ -11,6 +11,7 @@ server_pids=()
 trap 'stop_servers; rm -rf "$scratch"' EXIT
 
 start_kafka() {
+  port_is_free $((${1:-19092} + 100)) || return
   start_server "${1:-19092}" bench/peers/run broker "$scratch/kafka-${1:-19092}" "${1:-19092}"
 }
 
@@ -21,13 +22,17 @@ start_millrace() {
 
 listening() { (: <"/dev/tcp/127.0.0.1/$1") 2>/dev/null; }
 
+port_is_free() {
+  if listening "$1"; then
+    echo "port $1 is in use" >&2
+    return 1
+  fi
+}
+
 # start_server PORT COMMAND... returns once the port takes connections. Kafka's first start includes its download.
 start_server() {
   local port=$1 log=$scratch/$1.log deadline=$((SECONDS + 600))
-  if listening "$port"; then
-    echo "port $port is in use" >&2
-    return 1
-  fi
+  port_is_free "$port" || return
   "${@:2}" >"$log" 2>&1 &
   local pid=$!
   server_pids+=("$pid")

@@ -12,6 +12,7 @@ import (
 	"os/exec"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -30,6 +31,7 @@ import (
 type load struct {
 	plain, compacted topic
 	writers          []*writer
+	ended            atomic.Int64 // transactions
 }
 
 type writer struct {
@@ -132,6 +134,7 @@ func (w *writer) transact(c *conn, l *load) (alive bool) {
 	if w.inDoubt {
 		w.committed = append(w.committed, w.number)
 	}
+	l.ended.Add(1)
 	w.id, w.epoch, w.inDoubt = ended.ProducerID, ended.ProducerEpoch, false
 	return true
 }
@@ -179,11 +182,7 @@ func (l *load) verify(c *conn) (commits int) {
 }
 
 func TestPowerLossesAndKillsLoseNothingAcknowledged(t *testing.T) {
-	seeds := uint64(12)
-	if testing.Short() {
-		seeds = 2
-	}
-	for seed := range seeds {
+	for seed := range uint64(sized(12, 2)) {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			random := rand.New(rand.NewPCG(seed, 0))
 			f := parallelFixture(t, func(f *fixture) { f.checkpointBytes, f.upkeepEvery = 20_000<<(seed%5), 2*time.Millisecond })
@@ -196,7 +195,7 @@ func TestPowerLossesAndKillsLoseNothingAcknowledged(t *testing.T) {
 					f.disk = f.disk.AfterKill()
 				}
 			}
-			for range 20 {
+			for range sized(20, 8) {
 				f.disk.CrashAfter(1 + random.IntN(300))
 				l.run(t, f.broker.Addr(), func() { <-f.broker.Done() })
 				require.ErrorIs(t, f.broker.Close(), disktest.ErrCrashed)
@@ -244,10 +243,7 @@ func serveUntilKilled(path string) error {
 
 func TestTwoHundredKillsLoseShowAndRepeatNothing(t *testing.T) {
 	t.Parallel()
-	kills, dir := 200, t.TempDir()
-	if testing.Short() {
-		kills = 10
-	}
+	kills, dir := sized(200, 8), t.TempDir()
 	spawn := func() (address string, kill func()) {
 		child := exec.CommandContext(t.Context(), os.Args[0])
 		child.Env, child.Stderr = append(os.Environ(), childVariable+"="+dir), t.Output()
@@ -267,13 +263,10 @@ func TestTwoHundredKillsLoseShowAndRepeatNothing(t *testing.T) {
 	l := newLoad(dial(t, address), 1)
 	for range kills {
 		l.run(t, address, func() {
-			c := dial(t, address)
-			grown := fetchRequest(l.plain, c.list(l.plain, -1, false).Offset, false)
-			grown.MaxWaitMillis = int32(patience.Milliseconds())
-			c.ok(grown) // the writers are at work
-			time.Sleep(rand.N(15 * time.Millisecond))
+			before := l.ended.Load()
+			(&conn{t: t}).eventually(func() bool { return l.ended.Load() > before })
+			time.Sleep(rand.N(10 * time.Millisecond))
 			kill()
-			c.socket.Close()
 		})
 		address, kill = spawn()
 	}

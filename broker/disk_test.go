@@ -115,7 +115,7 @@ func TestDamageToAnyByteOfASegmentIsReportedAndNeverServed(t *testing.T) {
 	f.powerOff()
 	original := f.disk.AfterKill()
 	edits := []func([]byte) []byte{func(data []byte) []byte { return data[:size+5] }, func(data []byte) []byte { return data[:2*size-1] }}
-	for at := size; at < 2*size; at++ {
+	for at := size; at < 2*size; at += sized(1, 8) {
 		edits = append(edits, flip(at))
 	}
 	for i, edit := range slices.Concat(edits, edits) {

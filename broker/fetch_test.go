@@ -205,7 +205,7 @@ func TestAnyOffsetLimitAndTimeFindsTheRightBatches(t *testing.T) {
 	f := parallelFixture(t, func(f *fixture) { f.config.CacheBytes = 1 })
 	random, topic := rand.New(rand.NewPCG(3, 3)), f.newTopic(1, "segment.bytes=5000000")
 	var times []int64
-	for len(times) < 1500 {
+	for len(times) < sized(1500, 300) {
 		var b batch.Builder
 		size := []int{10, 10, 10, 10, 10, 10, 10, 300, 300, 9000, 9000, 100_000}[random.IntN(12)]
 		for range 1 + random.IntN(3) {
@@ -215,7 +215,7 @@ func TestAnyOffsetLimitAndTimeFindsTheRightBatches(t *testing.T) {
 		f.produce(topic, b.Finish(nil, batch.None))
 	}
 	f.always(func() {
-		for i, offset := 0, int64(0); i < 150; i++ {
+		for i, offset := 0, int64(0); i < sized(150, 30); i++ {
 			if offset == int64(len(times)) || random.IntN(3) == 0 {
 				offset = random.Int64N(int64(len(times)))
 			}

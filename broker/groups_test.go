@@ -183,3 +183,16 @@ func TestRule21AStaticMemberReturnsWithoutARebalance(t *testing.T) {
 	f.ok(&kmsg.LeaveGroupRequest{Version: 5, Group: leader.group, Members: []kmsg.LeaveGroupRequestMember{{InstanceID: new("a")}}})
 	f.refused(kerr.RebalanceInProgress, follower.heartbeat())
 }
+
+func TestARestartInMidRebalanceFencesNobodyAndRepeatsNoGeneration(t *testing.T) {
+	f := parallelFixture(t)
+	f.ours()
+	leader, follower := f.pair("a", "b")
+	f.ok(&kmsg.LeaveGroupRequest{Group: follower.group, MemberID: follower.id})
+	next := f.newMember(leader.group, "a")
+	cutShort := next.joined(next.do(next.join())).Generation
+	f.crash()
+	f.refused(kerr.IllegalGeneration, next.heartbeat())
+	f.ok(&kmsg.LeaveGroupRequest{Group: follower.group, MemberID: follower.id})
+	require.Greater(t, next.joined(f.do(next.join())).Generation, cutShort)
+}

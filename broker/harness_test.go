@@ -159,6 +159,13 @@ func (c *conn) eventually(condition func() bool) {
 	}
 }
 
+func sized(full, short int) int {
+	if testing.Short() {
+		return short
+	}
+	return full
+}
+
 func unique() string { return rand.Text() }
 
 // A topic is named with its id.

@@ -98,7 +98,7 @@ func TestCompactionWithASmallKeyMapKeepsEachKeysLastValue(t *testing.T) {
 		maps.DeleteFunc(table, func(_, value string) bool { return value == "" })
 		return table, records
 	}
-	for round := range 60 {
+	for round := range sized(60, 15) {
 		var texts []string
 		for range 1 + random.IntN(40) {
 			key, value := fmt.Sprint(random.IntN(100)), strings.Repeat(fmt.Sprint(round), random.IntN(4)*10)

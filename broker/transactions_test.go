@@ -169,7 +169,7 @@ func TestRule18OffsetsArePendingUntilTheCommit(t *testing.T) {
 	}
 
 	m := f.newMember(group, "instance")
-	m.joined(m.conn.do(m.join()))
+	m.joined(m.do(m.join()))
 	by := func(memberID string, generation int32, instance string) kmsg.Request {
 		req := p.offsets(group, topic, 9)
 		req.MemberID, req.Generation, req.InstanceID = memberID, generation, &instance

@@ -77,7 +77,9 @@ func TestAUsersFileIsFollowedAsItChanges(t *testing.T) {
 	require.NoError(t, accounts.Write(path))
 	users, err := LoadUsers(path)
 	require.NoError(t, err)
-	require.True(t, users.Verify("ada", "first") && users.Verify("ada", "first"))
+	for range 2 { // the second time it is remembered
+		require.True(t, users.Verify("ada", "first"))
+	}
 	require.False(t, users.Verify("ada", "") || users.Verify("bob", "first") || users.Verify("bob", ""))
 	require.Equal(t, "users", fmt.Sprintf("%+v", users))
 

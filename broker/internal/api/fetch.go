@@ -15,6 +15,7 @@ import (
 
 const (
 	maxFetchBytes = 55 << 20
+	maxFetchWait  = 10 * time.Minute
 	readCommitted = 1
 )
 
@@ -89,7 +90,7 @@ func await(ctx context.Context, req *kmsg.FetchRequest, sources []source) error 
 			src.partition.Unwatch(watcher)
 		}
 	}()
-	timer := time.NewTimer(time.Duration(req.MaxWaitMillis) * time.Millisecond)
+	timer := time.NewTimer(min(time.Duration(req.MaxWaitMillis)*time.Millisecond, maxFetchWait))
 	defer timer.Stop()
 	for over := false; !find(req, sources) && !over; {
 		release()

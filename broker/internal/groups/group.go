@@ -39,6 +39,7 @@ type group struct {
 type membership struct {
 	id                             string
 	generation                     int32
+	issued                         int32 // the last generation that members may have been told of
 	protocolType, protocol, leader string
 	members                        []memberInfo
 }
@@ -64,6 +65,7 @@ type member struct {
 
 func (m *membership) code(c *codec.Coder) {
 	codec.Int(c, &m.generation)
+	codec.Int(c, &m.issued)
 	for _, text := range []*string{&m.id, &m.protocolType, &m.protocol, &m.leader} {
 		c.String(text)
 	}
@@ -89,10 +91,32 @@ func (c *Coordinator) newGroup(id string) *group {
 }
 
 func (g *group) save() {
-	saved := membership{g.saved.id, g.generation, g.protocolType, g.protocol, g.leader, nil}
+	saved := membership{g.saved.id, g.generation, g.saved.issued, g.protocolType, g.protocol, g.leader, nil}
 	for _, m := range g.members {
 		saved.members = append(saved.members, m.memberInfo)
 	}
+	g.coordinator.putMembership(&saved)
+}
+
+// nextGeneration never repeats one, not even one that a restart cut short.
+func (g *group) nextGeneration() {
+	saved := g.saved
+	saved.issued++
+	g.coordinator.putMembership(&saved)
+	g.generation = saved.issued
+}
+
+// saveID keeps a restart in mid-rebalance from bringing back a static member's old id, which would fence the new one.
+func (g *group) saveID(m *member) {
+	saved := g.saved
+	i := slices.IndexFunc(saved.members, func(old memberInfo) bool { return m.instanceID != "" && old.instanceID == m.instanceID })
+	if i < 0 {
+		return
+	}
+	if saved.leader == saved.members[i].id {
+		saved.leader = m.id
+	}
+	saved.members[i].id = m.id
 	g.coordinator.putMembership(&saved)
 }
 

@@ -54,7 +54,7 @@ func (c *Coordinator) code(coder *codec.Coder) {
 			*g = c.newGroup(*id)
 		}
 		(*g).saved.code(coder)
-		(*g).offsets.code(coder)
+		(*g).code(coder)
 	})
 }
 

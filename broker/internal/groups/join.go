@@ -85,6 +85,7 @@ func (g *group) join(m *member, req *kmsg.JoinGroupRequest) *kerr.Error {
 	switch {
 	case old == nil:
 		g.add(m)
+		g.saveID(m)
 		g.rebalance()
 	case old.id == m.id:
 		g.rejoin(old, m)
@@ -135,6 +136,7 @@ func (g *group) replace(old, m *member, canSkipAssignment bool) {
 		g.leader = m.id
 	}
 	if g.state != stable || g.chooseProtocol() != g.protocol {
+		g.saveID(m)
 		g.rebalance()
 		return
 	}

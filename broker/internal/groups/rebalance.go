@@ -66,12 +66,14 @@ func (g *group) finishGathering() {
 	switch leader := g.members[g.leader]; {
 	case len(g.members) == 0:
 		g.enter(empty)
-		g.generation, g.protocol, g.leader, g.emptied = g.generation+1, "", "", time.Now()
+		g.nextGeneration()
+		g.protocol, g.leader, g.emptied = "", "", time.Now()
 		g.save()
 	case leader == nil || leader.join == nil:
 		g.await(gathering, g.finishGathering)
 	default:
-		g.generation, g.protocol = g.generation+1, g.chooseProtocol()
+		g.nextGeneration()
+		g.protocol = g.chooseProtocol()
 		g.await(assigning, g.dropUnsynced)
 		for _, m := range g.members {
 			m.answerJoin(g.joined(m))

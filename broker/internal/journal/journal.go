@@ -94,6 +94,7 @@ func (j *Journal) Append(c Change) Ticket {
 }
 
 // Rotate starts the next generation, over the file of the one before this, which the caller must need no more.
+// This one must not be empty.
 func (j *Journal) Rotate() (generation int64) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
@@ -161,11 +162,7 @@ func (j *Journal) write(g *group) error {
 		return err
 	}
 	if g.generation != j.head.generation {
-		previousBytes := j.head.position
-		if g.generation != j.head.generation+1 {
-			previousBytes = 0
-		}
-		j.head = header{generation: g.generation, previousBytes: previousBytes}
+		j.head = header{generation: g.generation, previousBytes: j.head.position}
 	}
 	g.Entries = j.head.seal(g.Entries, j.salt)
 	f := &j.files[g.generation%2]

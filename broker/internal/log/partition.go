@@ -105,7 +105,9 @@ func NewWatcher(committedOnly bool) *Watcher { return &Watcher{make(chan struct{
 func (p *Partition) Watch(w *Watcher) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.watchers = append(p.watchers, w)
+	if !slices.Contains(p.watchers, w) { // a fetch may name a partition many times
+		p.watchers = append(p.watchers, w)
+	}
 }
 
 func (p *Partition) Unwatch(w *Watcher) {
