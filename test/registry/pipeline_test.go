@@ -18,6 +18,7 @@ import (
 	"github.com/millrace-io/millrace/schema"
 	"github.com/millrace-io/millrace/serde"
 	"github.com/millrace-io/millrace/serde/avro"
+	"github.com/millrace-io/millrace/serde/jsonschema"
 	"github.com/millrace-io/millrace/streams"
 )
 
@@ -190,4 +191,23 @@ func TestStateInAvroOutlivesAChangeOfItsStruct(t *testing.T) {
 	type private struct{ Sum, count int64 }
 	lossy, _ := totalling(avro.Of[private](), func(s private, _ account) private { s.count++; return s })
 	require.ErrorContains(t, lossy.Check(), "the field count")
+}
+
+func TestSerdesServeInTables(t *testing.T) {
+	w := newWorld(t)
+	messages := streams.NewTopic("messages", serde.String(), avro.Of[*account]())
+	documents := streams.NewTopic("documents", serde.String(), jsonschema.FromSchema[account](`{"type":"object"}`))
+	records := streams.NewTopic("records", serde.String(), avro.Generic())
+	out := streams.NewTopic("out", serde.String(), serde.String())
+	produce(w, messages, map[string]*account{"k": {1}})
+	produce(w, documents, map[string]account{"k": {2}})
+	produce(w, records, map[string]avro.Record{"k": {Schema: `"long"`, Value: int64(3)}})
+
+	topology := streams.NewTopology()
+	two := streams.JoinTables(messages.Table(topology), documents.Table(topology), "two", func(d *account, a account) string {
+		return fmt.Sprint(d.ID, a.ID)
+	})
+	streams.JoinTables(two, records.Table(topology), "three", func(s string, r avro.Record) string { return fmt.Sprint(s, " ", r.Value) }).To(out)
+	require.NoError(t, w.drain(topology))
+	require.Equal(t, map[string]string{"k": "1 2 3"}, latest(w, out))
 }
