@@ -40,9 +40,11 @@ func (c *Cache) Dirty() bool {
 
 // Seal ends an epoch: it encodes every entry that changed in it.
 func (c *Cache) Seal(put Put) error {
-	for _, m := range c.maps {
-		if err := m.seal(put); err != nil {
-			return err
+	for c.Dirty() { // again after a discard
+		for _, m := range c.maps {
+			if err := m.seal(put); err != nil {
+				return err
+			}
 		}
 	}
 	c.epoch++

@@ -1,6 +1,7 @@
 package state
 
 import (
+	"errors"
 	"fmt"
 	"iter"
 	"slices"
@@ -38,12 +39,13 @@ func (e *Entry[V]) Deleted() bool { return e.flags&absent != 0 }
 // entries is one space of a cache, keyed by bytes. It holds everything that is newer than the store, so a miss can ask
 // the store, and an entry leaves only when the store has it.
 type entries[V any] struct {
-	cache *Cache
-	space Space
-	codec serde.Codec[V]
-	weigh func(v *V, encodedBytes int) int // nil if V points to nothing
-	reach func(*Entry[V]) int64            // reads what a lookup will need behind the value; may be nil
-	name  func(key []byte) string          // for errors
+	cache  *Cache
+	space  Space
+	codec  serde.Codec[V]
+	weigh  func(v *V, encodedBytes int) int // nil if V points to nothing
+	reach  func(*Entry[V]) int64            // reads what a lookup will need behind the value; may be nil
+	name   func(key []byte) string          // for errors
+	unlink func(key []byte) error           // called before an entry is discarded; may be nil
 
 	table          bytemap.Map[Entry[V]]
 	weight         int
@@ -191,13 +193,18 @@ func (m *entries[V]) seal(put Put) error {
 	if err := m.sealEarliest(put); err != nil {
 		return err
 	}
+	var refused []*Entry[V]
 	for e := range m.changed() {
 		if err := m.sealEntry(e, put); err != nil {
+			if errors.Is(err, ErrDiscard) {
+				refused = append(refused, e)
+				continue
+			}
 			return fmt.Errorf("store the state of key %s: %w", m.name(m.table.Key(e.id)), err)
 		}
 	}
 	m.changes = m.changes[:0]
-	return nil
+	return m.discard(refused)
 }
 
 func (m *entries[V]) sealEntry(e *Entry[V], put Put) (err error) {

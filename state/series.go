@@ -51,6 +51,7 @@ func NewSeries[K comparable, V any](cache *Cache, space Space, keys Keys[K], val
 	s.heads.init(cache, space, keys, pageCodec[V]{values})
 	s.pages = entries[page[V]]{space: space + 1, codec: s.heads.codec}
 	s.pages.name = func(key []byte) string { return s.heads.name(key[:len(key)-4]) }
+	s.pages.unlink = s.unlink
 	s.pages.attach(cache)
 	s.heads.weigh, s.pages.weigh = s.weigh, s.weigh
 	s.heads.reach = func(e *Entry[page[V]]) int64 {

@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"os"
 	"path/filepath"
+	"time"
 
 	"github.com/millrace-io/millrace/internal/kafka"
 	"github.com/millrace-io/millrace/internal/memory"
@@ -32,9 +33,13 @@ type (
 	StepStatus = runner.StepStatus
 )
 
+// ErrUpgrade is wrapped by the error for a topology that would misread or lose what an earlier version stored.
+var ErrUpgrade = runner.ErrUpgrade
+
 const (
-	defaultPartitions = 4
-	minMemoryBytes    = 1 << 20
+	defaultPartitions     = 4
+	defaultSessionTimeout = 10 * time.Second
+	minMemoryBytes        = 1 << 20
 )
 
 // Config says where and how a topology runs. App and Cluster are required.
@@ -63,6 +68,9 @@ type Config struct {
 	MemoryBytes int64
 	// Standbys is how many other copies keep each task's state warm, to take over without a restore.
 	Standbys int
+	// SessionTimeout is how long a copy may be silent before others take its tasks, and how long one commit may take.
+	// The default is 10 s. Kafka refuses less than its group.min.session.timeout.ms, 6 s by default.
+	SessionTimeout time.Duration
 
 	// Drain stops the run once it has processed what the inputs held when it started.
 	Drain bool
@@ -89,6 +97,7 @@ func New(t *Topology, c Config) (*Pipeline, error) {
 	}
 	c.Instance = cmp.Or(c.Instance, runner.Identity(c.App, c.StateDir))
 	c.Logger, c.Partitions, c.MemoryBytes = cmp.Or(c.Logger, slog.Default()), cmp.Or(c.Partitions, defaultPartitions), cmp.Or(c.MemoryBytes, memory.Default())
+	c.SessionTimeout = cmp.Or(c.SessionTimeout, defaultSessionTimeout)
 	return &Pipeline{runner.New(p, runner.Config(c))}, nil
 }
 
@@ -105,6 +114,9 @@ func (c Config) check() error {
 	}
 	if c.MemoryBytes != 0 && c.MemoryBytes < minMemoryBytes {
 		problems = append(problems, fmt.Errorf("a memory budget of %d bytes is below the least of 1 MiB", c.MemoryBytes))
+	}
+	if c.SessionTimeout != 0 && (c.SessionTimeout < 500*time.Millisecond || c.SessionTimeout > 15*time.Minute) {
+		problems = append(problems, fmt.Errorf("the session timeout must be from 500ms to 15m, not %v", c.SessionTimeout))
 	}
 	if c.CloseWindows && !c.Drain {
 		problems = append(problems, errors.New("windows are closed only at the end of a drain; ask for one too"))

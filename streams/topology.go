@@ -145,7 +145,7 @@ func repartition[K comparable, V any](from edge[K, V], m move[K, V]) edge[K, V] 
 	if m.route == nil {
 		m.route = byKey[K, V](m.to.partition)
 	}
-	topic := &plan.Topic{Name: m.name, Internal: true, Partitions: m.partitions}
+	topic := &plan.Topic{Name: m.name, Internal: true, Partitions: m.partitions, Carries: m.layout}
 	write := &plan.Node{Kind: "Repartition", Sink: topic, Relays: true, Check: checkStored(m.carries...)}
 	follow[K, V, V](from, write, operator.Sink[K, V]{Keys: m.to.keys, Values: from.values, Partition: m.route, Internal: true}.Build)
 	read := &plan.Node{Kind: "Repartitioned", Source: &plan.Source{Topic: topic, Table: m.table, From: write}, Relays: true}

@@ -30,6 +30,7 @@ func rootCommand() *cobra.Command {
 	}
 	root.AddCommand(serveCommand(), schemaCommand())
 	root.AddCommand(usersCommand())
+	root.AddCommand(appCommand())
 	root.AddCommand(sinkCommand(), sourceCommand())
 	root.AddCommand(topicCommand(), produceCommand(), consumeCommand(), groupCommand())
 	return root

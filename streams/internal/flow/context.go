@@ -84,6 +84,8 @@ type Host interface {
 	Retry(attempt int, cause error) error
 	// Skips reports whether an operator has asked to get past a record.
 	Skips(origin *Origin) bool
+	// Oversized takes a record that its topic does not. It returns nil if the record may be left out.
+	Oversized(topic string, key, value []byte, cause error) error
 	// Notify makes the task run soon. Any goroutine may call it.
 	Notify()
 }

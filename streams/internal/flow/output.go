@@ -53,8 +53,8 @@ func NewOutput(c *Context, topic string, partitions int32, maxBatchBytes int) *O
 func (o *Output) Send(partition int32, time int64, key, value []byte, headers batch.Headers) error {
 	size := len(key) + len(value) + len(headers) + recordOverhead
 	if size > o.maxBytes {
-		return fmt.Errorf("%w: a record of %d bytes is over the limit of %d of topic %s; make it smaller, or raise the topic's max.message.bytes",
-			ErrTooLarge, size, o.maxBytes, o.Topic)
+		return o.c.Oversized(o.Topic, key, value, fmt.Errorf("%w: a record of %d bytes is over the limit of %d of topic %s; make it smaller, or raise the topic's max.message.bytes",
+			ErrTooLarge, size, o.maxBytes, o.Topic))
 	}
 	p := o.parts[partition]
 	if p == nil {

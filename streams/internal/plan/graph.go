@@ -58,6 +58,8 @@ type Topic struct {
 	Partitions int32         // 0 if left open
 	Retention  time.Duration // 0 for ever
 	Compact    bool
+	// Carries describes the records of an internal one.
+	Carries func() Layout
 }
 
 // A Source reads a topic.
@@ -73,8 +75,8 @@ type Source struct {
 type Store struct {
 	// Layout describes what is stored: a change to it may make stored state unreadable.
 	Layout func() Layout
-	// Reader returns what reads the state for queries. It may be nil.
-	Reader func(*flow.Builder) any
+	// Reader is what package streams needs to answer queries. It may be nil.
+	Reader any
 }
 
 // A Layout is what stored bytes depend on.

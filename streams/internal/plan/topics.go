@@ -9,6 +9,7 @@ import (
 
 	"github.com/millrace-io/millrace/internal/deadletter"
 	"github.com/millrace-io/millrace/internal/kafka"
+	"github.com/millrace-io/millrace/internal/manifest"
 )
 
 // maxInternalBytes is the largest record of a changelog or repartition topic, and so the largest state of one key.
@@ -29,13 +30,13 @@ type Deployment struct {
 // TopicName returns a topic's name on the broker.
 func TopicName(app string, t *Topic) string {
 	if t.Internal {
-		return app + "-" + t.Name + "-repartition"
+		return manifest.RepartitionTopic(app, t.Name)
 	}
 	return t.Name
 }
 
 // Changelog returns the name of the topic that holds a node's store.
-func Changelog(app string, n *Node) string { return app + "-" + n.Name + "-changelog" }
+func Changelog(app string, n *Node) string { return manifest.ChangelogTopic(app, n.Name) }
 
 // TopicNames returns every topic that the plan uses under an application's id.
 func (p *Plan) TopicNames(app string) []string {
@@ -186,4 +187,9 @@ func (d *Deployment) Inputs(id TaskID) (inputs []Input) {
 		}
 	}
 	return inputs
+}
+
+// Repartitions reports whether the piece writes a repartition topic.
+func (p *Piece) Repartitions() bool {
+	return slices.ContainsFunc(p.Nodes, func(n *Node) bool { return n.Sink != nil && n.Sink.Internal })
 }

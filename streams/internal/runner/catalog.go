@@ -169,7 +169,7 @@ func (c *catalog) list(ctx context.Context, at boundary, partitions ...partition
 	if len(partitions) == 0 {
 		return offsets, nil
 	}
-	ctx, cancel := context.WithTimeout(ctx, sessionTimeout)
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	return offsets, persist(ctx, func() error {
 		req := kmsg.NewPtrListOffsetsRequest()

@@ -2,12 +2,9 @@ package runner
 
 import (
 	"context"
-	"maps"
 	"sync"
 	"sync/atomic"
 	"time"
-
-	"github.com/twmb/franz-go/pkg/kadm"
 
 	"github.com/millrace-io/millrace/internal/batch"
 	"github.com/millrace-io/millrace/internal/kafka"
@@ -23,7 +20,6 @@ const (
 	// backlogBytes in one transaction mean a backlog.
 	backlogBytes = 256 << 10
 	markPeriod   = time.Second
-	purgePeriod  = 10 * time.Second
 )
 
 // A committer puts all the epochs that are ready into one transaction, while tasks fill their next ones.
@@ -170,6 +166,7 @@ func (c *committer) commit(ctx context.Context, marksDue *time.Timer) (bytes int
 	if err != nil {
 		return 0, err
 	}
+	c.s.purger.committed(offsets)
 	c.s.tally.committed(c.s.Logger, epochs, time.Since(started))
 	byWorker := map[*worker][]*task.Epoch{}
 	for _, e := range epochs {
@@ -179,34 +176,4 @@ func (c *committer) commit(ctx context.Context, marksDue *time.Timer) (bytes int
 		w.acknowledge(receipt{own, ends})
 	}
 	return bytes, nil
-}
-
-// purge deletes what has been read of repartition topics. A failure only delays that.
-func (c *committer) purge(ctx context.Context) error {
-	purged := map[partition]int64{}
-	for kafka.Sleep(ctx, purgePeriod) == nil {
-		var offsets kadm.Offsets
-		asked := map[partition]int64{}
-		c.inFlight.Lock()
-		for id, e := range c.last {
-			for i, in := range c.s.env.Inputs(id) {
-				if at, next := (partition{in.Topic, in.Partition}), e.Offsets[i].Next; in.Node.Source.Topic.Internal && next > purged[at] {
-					offsets.AddOffset(at.topic, at.index, next, -1)
-					asked[at] = next
-				}
-			}
-		}
-		c.inFlight.Unlock()
-		if len(asked) == 0 || ctx.Err() != nil {
-			continue
-		}
-		results, err := kadm.NewClient(c.s.client).DeleteRecords(ctx, offsets)
-		if err = firstError(err, results.Error()); err == nil {
-			maps.Copy(purged, asked)
-		} else if isFatal(err) {
-			c.s.Logger.Warn("repartition topics cannot be purged, and will grow", "cause", err)
-			break
-		}
-	}
-	return nil
 }

@@ -60,7 +60,7 @@ func (s *session) settle(ctx context.Context) error {
 		switch whole := len(workers) == len(s.env.Tasks()); {
 		case g == nil || whole || !s.CloseWindows:
 			sharedSince = time.Now()
-		case time.Since(sharedSince) > 3*sessionTimeout:
+		case time.Since(sharedSince) > 3*s.SessionTimeout:
 			return stop("a drain that closes windows needs all tasks, but %d copies of %s are running; stop the others", g.Members, s.App)
 		default:
 			continue

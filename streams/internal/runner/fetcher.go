@@ -33,6 +33,7 @@ type cursor struct {
 	wake   signal
 	end    int64 // nothing from here on is wanted
 	shared bool  // its reader may sit on its data, which must then not pin the rest of a reply
+	feeds  bool  // its reader writes a repartition topic, which others may be waiting for
 
 	next        int64
 	leaderEpoch int32
@@ -46,6 +47,7 @@ type cursor struct {
 	bytes   int        // in chunk, and taken but not yet unpacked
 	queued  int        // in chunk
 	starved bool       // its reader cannot go on without it
+	parked  bool       // its reader is waiting for another cursor
 }
 
 // A fetcher reads committed batches, with one request in flight to each broker.
@@ -133,12 +135,15 @@ func (f *fetcher) take(cursors []*cursor, use func(i int, chunk task.Chunk)) err
 func (f *fetcher) release(cursors []*cursor, holds func(i int) (bytes int, starved bool)) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	changed := false
+	changed, parked := false, false
 	for i, c := range cursors {
 		bytes, starved := holds(i)
 		changed = changed || bytes+c.queued != c.bytes || starved != c.starved
 		f.account(c, bytes+c.queued)
-		c.starved = starved
+		c.starved, parked = starved, parked || starved
+	}
+	for _, c := range cursors {
+		c.parked = parked
 	}
 	if changed {
 		f.wakeAll()
@@ -173,7 +178,7 @@ func (f *fetcher) run(ctx context.Context, broker int32, loop *fetchLoop) error 
 		if failingSince.IsZero() {
 			failingSince = time.Now()
 		}
-		if !passing(err) || time.Since(failingSince) > 3*sessionTimeout {
+		if !passing(err) || time.Since(failingSince) > 3*requestTimeout {
 			return fmt.Errorf("fetch: %w", err)
 		}
 		if err := f.rehome(ctx); err != nil {
@@ -203,11 +208,18 @@ func (f *fetcher) prepare(broker int32, loop *fetchLoop, cancel context.CancelFu
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	limit, wait := f.s.budget.fetched, idleWait
+	// What parked readers hold may fill the budget, and stay until the tasks that they wait for have fetched.
+	moving := f.bytes
+	for _, c := range f.cursors {
+		if c.parked {
+			moving -= int64(c.bytes)
+		}
+	}
 	var cursors []*cursor
 	for _, c := range f.cursors {
 		switch {
 		case c.leader != broker || c.err != nil || c.next >= c.end && c.stable >= 0:
-		case c.bytes < partitionBytes && f.bytes < limit*2/3 || c.starved && c.queued == 0:
+		case c.bytes < partitionBytes && f.bytes < limit*2/3 || c.starved && c.queued == 0, c.bytes == 0 && moving < limit/3 && (!c.shared || c.feeds):
 			cursors, c.inFlight = append(cursors, c), true
 			if c.stable < 0 {
 				wait = 0 // its reader needs to know at once if there is nothing

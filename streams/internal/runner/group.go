@@ -16,7 +16,6 @@ import (
 )
 
 const (
-	sessionTimeout = 10 * time.Second
 	// heartbeatPeriod is also how soon a member hears of a rebalance.
 	heartbeatPeriod  = 500 * time.Millisecond
 	rebalanceTimeout = 60 * time.Second
@@ -29,6 +28,7 @@ type request struct {
 	assign.Member
 	// Serial differs at each join, which is what makes the broker start a rebalance.
 	Serial int64
+	Peer   peer
 }
 
 // A grant is the leader's answer.
@@ -37,6 +37,7 @@ type grant struct {
 	Plan    string
 	Serial  int64 // of the request
 	Members int
+	Routes  []route
 }
 
 // A group is the session's static membership. It lasts without a gap, or the session ends: so while the broker accepts
@@ -75,7 +76,7 @@ func (g *group) explain(err error) error {
 
 func (g *group) run(ctx context.Context) error {
 	for ctx.Err() == nil {
-		req := request{Member: g.s.describe(), Serial: time.Now().UnixNano()}
+		req := request{Member: g.s.describe(), Serial: time.Now().UnixNano(), Peer: g.s.peer()}
 		granted, err := g.rebalance(ctx, req)
 		if errors.Is(err, kerr.RebalanceInProgress) {
 			continue
@@ -100,7 +101,7 @@ func (g *group) run(ctx context.Context) error {
 }
 
 func (g *group) rebalance(ctx context.Context, own request) (granted grant, err error) {
-	ctx, cancel := context.WithTimeout(ctx, rebalanceTimeout+sessionTimeout)
+	ctx, cancel := context.WithTimeout(ctx, rebalanceTimeout+requestTimeout)
 	defer cancel()
 	joined, err := g.join(ctx, own)
 	if err != nil {
@@ -138,7 +139,7 @@ func (g *group) join(ctx context.Context, own request) (resp *kmsg.JoinGroupResp
 	}
 	req := kmsg.NewPtrJoinGroupRequest()
 	req.Group, req.InstanceID, req.ProtocolType = g.s.App, &g.s.Instance, protocolType
-	req.SessionTimeoutMillis, req.RebalanceTimeoutMillis = int32(sessionTimeout.Milliseconds()), int32(rebalanceTimeout.Milliseconds())
+	req.SessionTimeoutMillis, req.RebalanceTimeoutMillis = int32(g.s.SessionTimeout.Milliseconds()), int32(rebalanceTimeout.Milliseconds())
 	req.Protocols = []kmsg.JoinGroupRequestProtocol{{Name: protocolName, Metadata: metadata.AppendTo(nil)}}
 	var before int32
 	req.MemberID, before = g.identity()
@@ -172,9 +173,13 @@ func (g *group) lead(joined []kmsg.JoinGroupResponseMember) ([]kmsg.SyncGroupReq
 		members[i] = requests[i].Member
 	}
 	working, shares := assign.Assign(members)
+	routes := make([]route, len(joined))
+	for i, share := range shares {
+		routes[i] = newRoute(requests[i].Peer, share.Active)
+	}
 	assignments := make([]kmsg.SyncGroupRequestGroupAssignment, len(joined))
 	for i, share := range shares {
-		data, err := json.Marshal(grant{Share: share, Plan: working, Serial: requests[i].Serial, Members: len(joined)})
+		data, err := json.Marshal(grant{Share: share, Plan: working, Serial: requests[i].Serial, Members: len(joined), Routes: routes})
 		if err != nil {
 			return nil, err
 		}
@@ -192,7 +197,7 @@ func (g *group) lead(joined []kmsg.JoinGroupResponseMember) ([]kmsg.SyncGroupReq
 
 // heartbeat keeps the membership alive until the last grant is applied and there is a reason to join again.
 func (g *group) heartbeat(ctx context.Context, applied <-chan struct{}) error {
-	tick := time.NewTicker(heartbeatPeriod)
+	tick := time.NewTicker(min(heartbeatPeriod, g.s.SessionTimeout/20))
 	defer tick.Stop()
 	req := &kmsg.HeartbeatRequest{Group: g.s.App, InstanceID: &g.s.Instance}
 	req.MemberID, req.Generation = g.identity()
@@ -215,7 +220,7 @@ func (g *group) heartbeat(ctx context.Context, applied <-chan struct{}) error {
 }
 
 func (g *group) beat(ctx context.Context, req *kmsg.HeartbeatRequest) error {
-	ctx, cancel := context.WithTimeout(ctx, sessionTimeout)
+	ctx, cancel := context.WithTimeout(ctx, g.s.SessionTimeout)
 	defer cancel()
 	return persist(ctx, func() error {
 		resp, err := req.RequestWith(ctx, g.s.client)
@@ -226,10 +231,21 @@ func (g *group) beat(ctx context.Context, req *kmsg.HeartbeatRequest) error {
 	})
 }
 
+// checkRival returns an error if another process has taken this one's place in the group.
+func (g *group) checkRival(ctx context.Context) error {
+	req := &kmsg.HeartbeatRequest{Group: g.s.App, InstanceID: &g.s.Instance}
+	if req.MemberID, req.Generation = g.identity(); req.MemberID == "" {
+		return nil
+	}
+	if err := g.beat(ctx, req); errors.Is(err, kerr.FencedInstanceID) {
+		return g.explain(err)
+	}
+	return nil
+}
+
 // leave lets other copies take over at once. If it fails, they do after the session timeout.
 func (g *group) leave(ctx context.Context) {
-	if memberID, _ := g.identity(); memberID != "" {
-		req := &kmsg.LeaveGroupRequest{Group: g.s.App, Members: []kmsg.LeaveGroupRequestMember{{MemberID: memberID, InstanceID: &g.s.Instance}}}
-		_, _ = req.RequestWith(ctx, g.s.client)
-	}
+	memberID, _ := g.identity() // during the first join there is none, and the instance's id serves
+	req := &kmsg.LeaveGroupRequest{Group: g.s.App, Members: []kmsg.LeaveGroupRequestMember{{MemberID: memberID, InstanceID: &g.s.Instance}}}
+	_, _ = req.RequestWith(ctx, g.s.client)
 }

@@ -8,7 +8,6 @@ import (
 	"maps"
 	"slices"
 	"sync"
-	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -20,7 +19,6 @@ import (
 )
 
 const (
-	transactionTimeout = 10 * time.Second
 	// maxRequestBytes stays well below Kafka's default limit of 100 MiB, and fillRequestBytes is where a request is full.
 	maxRequestBytes, fillRequestBytes = 64 << 20, 4 << 20
 )
@@ -58,11 +56,11 @@ func newProducer(ctx context.Context, s *session) (*producer, error) {
 	if p.client, err = s.Cluster.NewClient(kgo.MaxVersions(versions), kgo.RequestRetries(0)); err != nil {
 		return nil, fatal{err}
 	}
-	ctx, cancel := context.WithTimeout(ctx, 3*transactionTimeout)
+	ctx, cancel := context.WithTimeout(ctx, 3*requestTimeout)
 	defer cancel()
 	err = persist(ctx, func() error {
 		req := kmsg.NewPtrInitProducerIDRequest()
-		req.TransactionalID, req.TransactionTimeoutMillis = &s.Instance, int32(transactionTimeout.Milliseconds())
+		req.TransactionalID, req.TransactionTimeoutMillis = &s.Instance, int32(s.SessionTimeout.Milliseconds())
 		resp, err := req.RequestWith(ctx, p.client)
 		if err != nil {
 			return err
@@ -80,7 +78,7 @@ func newProducer(ctx context.Context, s *session) (*producer, error) {
 // commit writes batches and offsets in one transaction, and returns the offset after each partition's last batch.
 // An error does not mean that it was aborted: only the broker knows.
 func (p *producer) commit(ctx context.Context, writes map[partition][]batch.Batch, offsets map[partition]task.Offset) (map[partition]int64, error) {
-	ctx, cancel := context.WithTimeout(ctx, transactionTimeout)
+	ctx, cancel := context.WithTimeout(ctx, p.s.SessionTimeout)
 	defer cancel()
 	if err := p.enrol(ctx, writes); err != nil {
 		return nil, fmt.Errorf("begin a transaction: %w", err)
@@ -148,9 +146,14 @@ func (p *producer) sendOffsets(ctx context.Context, offsets map[partition]task.O
 		}
 		req.Topics = append(req.Topics, t)
 	}
+	var lost error
 	err := persist(ctx, func() error {
 		req.MemberID, req.Generation = p.s.group.identity()
 		resp, err := req.RequestWith(ctx, p.client)
+		if err != nil && !p.v2 && !errors.As(err, new(*kerr.Error)) {
+			lost = err // if it is only delayed, it could set the next transaction's offsets back
+			return nil
+		}
 		if err != nil {
 			return err
 		}
@@ -164,7 +167,7 @@ func (p *producer) sendOffsets(ctx context.Context, offsets map[partition]task.O
 		}
 		return p.s.group.explain(err)
 	})
-	if err != nil {
+	if err = firstError(lost, err); err != nil {
 		return fmt.Errorf("send offsets: %w", err)
 	}
 	return nil
@@ -277,7 +280,7 @@ func (p *producer) send(ctx context.Context, leader int32, backlogs []*backlog) 
 
 // nextRequest takes a batch of each partition, which is all that the protocol allows.
 func (p *producer) nextRequest(backlogs []*backlog) (*kmsg.ProduceRequest, map[partition]*backlog) {
-	req := &kmsg.ProduceRequest{TransactionID: &p.s.Instance, Acks: -1, TimeoutMillis: int32(transactionTimeout.Milliseconds())}
+	req := &kmsg.ProduceRequest{TransactionID: &p.s.Instance, Acks: -1, TimeoutMillis: int32(p.s.SessionTimeout.Milliseconds())}
 	sent, topics, size := map[partition]*backlog{}, map[string]int{}, 0
 	for _, b := range backlogs {
 		if size >= fillRequestBytes {

@@ -20,6 +20,7 @@ type roster struct {
 	grant    *grant // the last one applied
 	granted  int32  // its generation
 	stopping bool
+	adopted  bool // the stored plan is this one; under changing
 }
 
 func newRoster() roster {
@@ -69,11 +70,18 @@ func (s *session) apply(ctx context.Context, g grant) (gaveUp bool) {
 		return false
 	}
 	if g.Plan != s.planID {
-		if g.Share = (assign.Share{}); g.Members > 1 {
+		if g.Share, s.adopted = (assign.Share{}), false; g.Members > 1 {
 			s.Logger.Info("a copy that started later runs another topology, so this one waits", "group", s.App)
 		}
 	}
+	timeout := s.allowToStop()
 	gaveUp = s.retire(g.Share)
+	if timeout.Stop(); !s.adopted && len(g.Active) > 0 {
+		if err := s.adopt(ctx); err != nil {
+			s.fail(err)
+		}
+		s.adopted = true
+	}
 	if ctx.Err() != nil {
 		return false
 	}

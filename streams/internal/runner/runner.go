@@ -15,6 +15,7 @@ import (
 	"log/slog"
 	"os"
 	"path/filepath"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -22,6 +23,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/millrace-io/millrace/internal/kafka"
+	"github.com/millrace-io/millrace/internal/manifest"
 	"github.com/millrace-io/millrace/serde"
 	"github.com/millrace-io/millrace/state"
 	"github.com/millrace-io/millrace/streams/internal/plan"
@@ -39,6 +41,7 @@ type Config struct {
 	Replicas            int16
 	MemoryBytes         int64
 	Standbys            int
+	SessionTimeout      time.Duration
 	Drain, CloseWindows bool
 }
 
@@ -56,10 +59,13 @@ func Identity(app, stateDir string) string {
 type Runner struct {
 	Config
 	plan    *plan.Plan
+	stored  *manifest.Plan
 	started time.Time
 	db      *state.DB
 	tally   *tally
 	session atomic.Pointer[session]
+	peers   atomic.Pointer[Peers]
+	reading sync.RWMutex // held by queries, so that db stays open
 
 	inputIDs  map[string][16]byte // as first seen
 	drainEnds map[partition]int64
@@ -74,7 +80,7 @@ func (p partition) String() string { return fmt.Sprintf("topic %s, partition %d"
 
 // New returns a runner that has not started.
 func New(p *plan.Plan, config Config) *Runner {
-	return &Runner{Config: config, plan: p, inputIDs: map[string][16]byte{}, tally: newTally(p)}
+	return &Runner{Config: config, plan: p, stored: p.Stored(), inputIDs: map[string][16]byte{}, tally: newTally(p)}
 }
 
 // Run works until ctx ends, a drain is done or a fault is fatal. Only the last is an error.
@@ -101,7 +107,10 @@ func (r *Runner) Run(ctx context.Context) (err error) {
 		if errors.Is(err, errStuck) {
 			return err // its task may still use the stores
 		}
+		err = r.withWayOn(err)
+		r.reading.Lock()
 		closeErr := r.db.Close()
+		r.reading.Unlock()
 		if !errors.Is(err, state.ErrDamaged) {
 			return firstError(err, closeErr)
 		}
@@ -157,7 +166,7 @@ var recoverable = []error{
 	kerr.UnknownMemberID, kerr.IllegalGeneration, kerr.RebalanceInProgress, kerr.ProducerFenced, kerr.InvalidProducerEpoch,
 	kerr.InvalidTxnState, kerr.TransactionAbortable, kerr.OutOfOrderSequenceNumber, kerr.UnknownProducerID,
 	kerr.InvalidProducerIDMapping, kerr.UnknownServerError, kerr.ConcurrentTransactions, kerr.TransactionCoordinatorFenced,
-	kerr.GroupIDNotFound, kerr.RebootstrapRequired,
+	kerr.GroupIDNotFound, kerr.RebootstrapRequired, kerr.DuplicateSequenceNumber, kerr.StaleMemberEpoch,
 }
 
 func isFatal(err error) bool {

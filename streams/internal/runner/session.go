@@ -14,14 +14,17 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/millrace-io/millrace/internal/kafka"
+	"github.com/millrace-io/millrace/internal/manifest"
 	"github.com/millrace-io/millrace/streams/internal/flow"
 	"github.com/millrace-io/millrace/streams/internal/plan"
 	"github.com/millrace-io/millrace/streams/internal/task"
 )
 
 const (
-	// stopTimeout bounds the last commit of a clean stop, and stuckTimeout the wait for user code once all is given up.
+	// stopTimeout bounds the last commit of a task that stops, and stuckTimeout the wait for user code once all is given up.
 	stopTimeout, stuckTimeout = 15 * time.Second, 3 * time.Second
+	// requestTimeout bounds the attempts at one request.
+	requestTimeout = 10 * time.Second
 	// watchPeriod is how soon added partitions are noticed.
 	watchPeriod = 30 * time.Second
 )
@@ -43,9 +46,11 @@ type session struct {
 	producer  *producer
 	committer *committer
 	group     *group
+	purger    *purger
 
-	globals  []*worker
-	starting atomic.Int32 // tasks that have yet to run
+	globals   []*worker
+	starting  atomic.Int32 // tasks that have yet to run
+	misplaced atomic.Bool  // a query has warned of keys under another hash
 	roster
 }
 
@@ -71,12 +76,13 @@ func (r *Runner) runSession(outer context.Context) error {
 
 	s.fetcher = &fetcher{s: s, brokers: map[int32]*fetchLoop{}}
 	s.committer = &committer{s: s, wake: newSignal(), last: map[plan.TaskID]*task.Epoch{}}
+	s.purger = &purger{s: s, read: map[partition]int64{}}
 	s.group = &group{s: s, rejoin: newSignal()}
+	s.startGlobals()
 	r.session.Store(s)
 	defer r.session.Store(nil)
-	s.startGlobals()
 	s.spawn(s.committer.run)
-	s.spawn(s.committer.purge)
+	s.spawn(s.purger.run)
 	s.spawn(s.watch)
 	s.spawn(s.group.run)
 	drained := make(chan struct{})
@@ -104,10 +110,14 @@ func (s *session) spawn(run func(context.Context) error) {
 
 // finish commits what the tasks have done.
 func (s *session) finish() {
-	timeout := time.AfterFunc(stopTimeout, func() { s.fail(errors.New("the last commit took too long")) })
-	defer timeout.Stop()
+	defer s.allowToStop().Stop()
 	s.retireAll()
 	s.fail(errDone)
+}
+
+// allowToStop ends the session unless the timer is stopped in time, as a step may retry for ever.
+func (s *session) allowToStop() *time.Timer {
+	return time.AfterFunc(min(stopTimeout, s.SessionTimeout*3/2), func() { s.fail(errors.New("a task took too long to commit and stop")) })
 }
 
 // close waits for the session's goroutines, and returns why it ended.
@@ -127,15 +137,21 @@ func (s *session) close(outer context.Context) error {
 			s.Logger.Warn("recovery waits for a step that does not return")
 		}
 	}
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(outer), 2*time.Second)
+	defer cancel()
+	if errors.Is(cause, kerr.ProducerFenced) || errors.Is(cause, kerr.InvalidProducerEpoch) {
+		if err := s.group.checkRival(ctx); err != nil { // or the two would fence each other for ever
+			return err
+		}
+	}
 	if final && !errors.Is(cause, kerr.FencedInstanceID) {
-		ctx, cancel := context.WithTimeout(context.WithoutCancel(outer), 2*time.Second)
-		defer cancel()
 		if !errors.Is(cause, errDone) { // so that readers need not wait for an open transaction to time out
 			if successor, err := newProducer(ctx, s); err == nil {
 				successor.client.Close()
 			}
 		}
 		s.group.leave(ctx)
+		s.purger.purge(ctx)
 	}
 	if errors.Is(cause, errDone) {
 		return nil
@@ -151,7 +167,7 @@ func (r *Runner) Deploy(ctx context.Context) error {
 	}
 	defer client.Close()
 	for backoff := (kafka.Backoff{}); ; {
-		_, err := r.deploy(ctx, newCatalog(client))
+		_, _, err := r.deploy(ctx, newCatalog(client))
 		if err == nil || isFatal(err) || ctx.Err() != nil {
 			return err
 		}
@@ -162,10 +178,10 @@ func (r *Runner) Deploy(ctx context.Context) error {
 	}
 }
 
-func (r *Runner) deploy(ctx context.Context, c *catalog) (*plan.Deployment, error) {
+func (r *Runner) deploy(ctx context.Context, c *catalog) (*plan.Deployment, *manifest.Manifest, error) {
 	topics, err := kafka.Describe(ctx, c.client, r.plan.TopicNames(r.App)...)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	existing := map[string]int32{}
 	for name, topic := range topics {
@@ -173,24 +189,29 @@ func (r *Runner) deploy(ctx context.Context, c *catalog) (*plan.Deployment, erro
 	}
 	for name, id := range r.inputIDs {
 		if topic, ok := topics[name]; !ok {
-			return nil, fmt.Errorf("the input topic %s is missing", name)
+			return nil, nil, fmt.Errorf("the input topic %s is missing", name)
 		} else if topic.ID != id {
-			return nil, recreated(name)
+			return nil, nil, recreated(name)
 		}
 	}
 	d, err := r.plan.Deploy(r.App, existing, r.Partitions)
 	if err != nil {
-		return nil, fatal{err}
+		return nil, nil, fatal{err}
 	}
+	m, err := r.review(ctx, c.client)
+	if err != nil {
+		return nil, nil, err
+	}
+	d.Topics = append(d.Topics, manifest.Topic(r.App))
 	for i := range d.Topics {
 		d.Topics[i].Replicas = r.Replicas
 	}
 	if err := c.ensure(ctx, d.Topics...); err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	for name, partitions := range d.Partitions {
 		if len(c.get(name).Leaders) != int(partitions) {
-			return nil, fmt.Errorf("topic %s %w", name, errTopicChanged)
+			return nil, nil, fmt.Errorf("topic %s %w", name, errTopicChanged)
 		}
 	}
 	for _, n := range d.Nodes {
@@ -202,7 +223,7 @@ func (r *Runner) deploy(ctx context.Context, c *catalog) (*plan.Deployment, erro
 			r.Logger.Info("created an input topic", "topic", name, "partitions", d.Partitions[name])
 		}
 	}
-	return d, nil
+	return d, m, nil
 }
 
 func recreated(topic string) error {
@@ -211,7 +232,7 @@ func recreated(topic string) error {
 }
 
 func (s *session) prepare(ctx context.Context) error {
-	d, err := s.deploy(ctx, s.catalog)
+	d, m, err := s.deploy(ctx, s.catalog)
 	if err != nil {
 		return err
 	}
@@ -220,7 +241,8 @@ func (s *session) prepare(ctx context.Context) error {
 		Describe: s.describeTopic, Sleep: kafka.Sleep,
 		Started: time.Now().UnixMilli(), Starting: func() bool { return s.starting.Load() > 0 },
 	}
-	sum := sha256.Sum256(fmt.Append(nil, d.Text(), d.Widths))
+	s.allowSkips(m)
+	sum := sha256.Sum256(fmt.Append(s.stored.JSON(), d.Widths))
 	s.planID = fmt.Sprintf("%x", sum[:8])
 	if s.Drain && s.drainEnds == nil {
 		return s.findDrainEnds(ctx)

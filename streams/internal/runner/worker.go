@@ -41,6 +41,7 @@ type worker struct {
 	replicas       []*replica
 	restoreStarted time.Time
 	running, quiet bool
+	loaded         bool // its stores have held all their rows, so queries may read them
 	positions      []int64
 	interrupt      func()
 }
@@ -98,6 +99,7 @@ func (w *worker) run(ctx context.Context, start task.Start) (err error) {
 	for _, o := range start.Offsets {
 		w.cursors = append(w.cursors, &cursor{
 			partition: partition{o.Topic, o.Partition}, wake: w.wake, next: o.Next, leaderEpoch: o.LeaderEpoch, end: o.End, shared: len(start.Offsets) > 1,
+			feeds: w.s.env.Pieces[w.id.Piece].Repartitions(),
 		})
 	}
 	w.s.fetcher.open(w.cursors...)

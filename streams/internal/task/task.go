@@ -33,6 +33,8 @@ type Env struct {
 	Starting func() bool
 	// Skips reports whether an operator has asked to get past a record. It may be nil.
 	Skips func(topic string, partition int32, offset int64) bool
+	// SkipsOversized is the same for what is too large for a topic under a key.
+	SkipsOversized func(topic string, key []byte) bool
 }
 
 // A Start is what a task takes over.

@@ -1,0 +1,278 @@
+package runner
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/millrace-io/millrace/internal/kafka"
+	"github.com/millrace-io/millrace/serde"
+	"github.com/millrace-io/millrace/state"
+	"github.com/millrace-io/millrace/streams/internal/plan"
+)
+
+const (
+	// MaxRows bounds the rows of one key's series in an answer, and a page of keys.
+	MaxRows = 100_000
+	// A page of one partition ends after the row that takes it past pageBytes; a series may not pass maxSeriesBytes.
+	pageBytes, maxSeriesBytes = 1 << 20, 32 << 20
+	// rowSpace is where the steps that can be queried keep their rows.
+	rowSpace = 1
+)
+
+// Errors of queries.
+var (
+	ErrUnavailable = errors.New("the state is not available now")
+	ErrTooMuch     = errors.New("the query covers too much")
+)
+
+// A Query reads a store's committed rows as they are stored. Their types are for the asker to know.
+type Query struct {
+	Store      string
+	Partitions []int32
+	Key        []byte
+	// Limit, if not 0, asks for up to so many keys that start with Key and are not before Start.
+	Limit int
+	Start []byte
+	// Series asks for Key's rows from one time to another.
+	Series   bool
+	From, To int64
+}
+
+// An Answer has rows in order: of keys, or of time.
+type Answer struct {
+	Rows []Row
+	// More means that rows may follow the last.
+	More bool
+}
+
+// A Row is a stored value.
+type Row struct {
+	Key, Value []byte
+	Time       int64
+	Wake       int64 // of its series
+	Partition  int32
+}
+
+// merge adds another partition's answer. Keys past the end of an answer that was cut short must wait for the next page.
+func (a *Answer) merge(b Answer, limit int) {
+	var end []byte
+	for _, part := range []Answer{*a, b} {
+		if part.More && (end == nil || bytes.Compare(part.Rows[len(part.Rows)-1].Key, end) < 0) {
+			end = append([]byte{}, part.Rows[len(part.Rows)-1].Key...)
+		}
+	}
+	a.Rows = append(a.Rows, b.Rows...)
+	slices.SortStableFunc(a.Rows, func(x, y Row) int { return bytes.Compare(x.Key, y.Key) })
+	if a.More = end != nil; a.More {
+		a.Rows = slices.DeleteFunc(a.Rows, func(r Row) bool { return bytes.Compare(r.Key, end) > 0 })
+	}
+	if limit > 0 && len(a.Rows) > limit {
+		a.Rows, a.More = a.Rows[:limit], true
+	}
+}
+
+// StoreNode returns the step whose store has a name, or nil.
+func (r *Runner) StoreNode(name string) *plan.Node {
+	if i := slices.IndexFunc(r.plan.Nodes, func(n *plan.Node) bool { return n.Store != nil && n.Name == name }); i >= 0 {
+		return r.plan.Nodes[i]
+	}
+	return nil
+}
+
+// Nodes returns the plan's steps.
+func (r *Runner) Nodes() []*plan.Node { return r.plan.Nodes }
+
+// Ask answers a query from the copies that own its partitions, and waits for those that are moving or restoring.
+// place returns the partition of the query's key; without it, all are asked.
+func (r *Runner) Ask(ctx context.Context, q Query, place func(serde.Site, int32) (int32, error)) (Answer, error) {
+	node := r.StoreNode(q.Store)
+	if node == nil {
+		return Answer{}, fmt.Errorf("the pipeline's topology has no store %q", q.Store)
+	}
+	deadline := time.Now().Add(r.SessionTimeout * 3 / 2)
+	for pause := time.Millisecond; ; pause = min(2*pause, 100*time.Millisecond) {
+		answer, err := Answer{}, fmt.Errorf("%w: this copy is not in its group", ErrUnavailable)
+		if s := r.session.Load(); s != nil {
+			answer, err = s.ask(ctx, node, q, place)
+		}
+		if !errors.Is(err, ErrUnavailable) || time.Now().After(deadline) {
+			return answer, err
+		}
+		if ended := kafka.Sleep(ctx, pause); ended != nil {
+			return Answer{}, errors.Join(err, ended)
+		}
+	}
+}
+
+func (s *session) ask(ctx context.Context, node *plan.Node, q Query, place func(serde.Site, int32) (int32, error)) (Answer, error) {
+	if s.env.PieceOf(node).Global {
+		q.Partitions = []int32{0}
+		return s.Answer(q)
+	}
+	source := s.env.Feeders(node)[0].Source.Topic
+	topic := plan.TopicName(s.App, source)
+	width := s.env.Partitions[topic]
+	all := make([]int32, width)
+	for i := range all {
+		all[i] = int32(i)
+	}
+	if q.Partitions = all; place == nil || width == 1 {
+		return s.gather(ctx, node, q)
+	}
+	home, err := place(serde.Site{Context: ctx, Registry: s.Registry, Topic: topic, Key: true, Internal: source.Internal}, width)
+	if err != nil {
+		return Answer{}, err
+	}
+	q.Partitions = []int32{home}
+	answer, err := s.gather(ctx, node, q)
+	if err != nil || len(answer.Rows) > 0 || source.Internal {
+		return answer, err
+	}
+	// The topic's producer may place keys by another hash, and then a miss proves nothing.
+	q.Partitions = slices.DeleteFunc(all, func(p int32) bool { return p == home })
+	if answer, err = s.gather(ctx, node, q); len(answer.Rows) > 0 && s.misplaced.CompareAndSwap(false, true) {
+		s.Logger.Warn("a query found its key in another partition than expected, after asking them all: the topic's producer uses another hash. "+
+			"Set that to murmur2, or call Repartition on this input, or declare the topic's PartitionBy", "topic", topic, "store", q.Store)
+	}
+	return answer, err
+}
+
+func (s *session) gather(ctx context.Context, node *plan.Node, q Query) (Answer, error) {
+	s.mu.Lock()
+	g := s.grant
+	s.mu.Unlock()
+	if g == nil || g.Plan != s.planID {
+		return Answer{}, fmt.Errorf("%w: this copy is joining its group, or waits for another version", ErrUnavailable)
+	}
+	piece, owned := int32(s.env.PieceOf(node).Index), map[int][]int32{}
+	for _, p := range q.Partitions {
+		owner := slices.IndexFunc(g.Routes, func(r route) bool { return slices.Contains(r.Tasks[piece], p) })
+		if owner < 0 {
+			return Answer{}, fmt.Errorf("%w: partition %d of %q is moving", ErrUnavailable, p, q.Store)
+		}
+		owned[owner] = append(owned[owner], p)
+	}
+	answers := make([]Answer, len(g.Routes))
+	asking, ctx := errgroup.WithContext(ctx)
+	for owner, partitions := range owned {
+		part := q
+		part.Partitions = partitions
+		asking.Go(func() (err error) {
+			if to := g.Routes[owner].Peer; to.Instance == s.Instance {
+				answers[owner], err = s.Answer(part)
+			} else {
+				answers[owner], err = s.askPeer(ctx, to, part)
+			}
+			return err
+		})
+	}
+	if err := asking.Wait(); err != nil {
+		return Answer{}, err
+	}
+	var whole Answer
+	for _, answer := range answers {
+		whole.merge(answer, q.Limit)
+	}
+	return whole, nil
+}
+
+// Answer reads the partitions that this copy runs.
+func (r *Runner) Answer(q Query) (whole Answer, err error) {
+	r.reading.RLock()
+	defer r.reading.RUnlock()
+	s, node := r.session.Load(), r.StoreNode(q.Store)
+	if node == nil || node.Store.Reader == nil {
+		return whole, fmt.Errorf("the store %q cannot be queried", q.Store)
+	}
+	for _, p := range q.Partitions {
+		id := plan.TaskID{Piece: int32(r.plan.PieceOf(node).Index), Partition: p}
+		unavailable := func() error {
+			return fmt.Errorf("%w: partition %d of %q is restoring or has moved", ErrUnavailable, p, q.Store)
+		}
+		w := s.serving(id)
+		if w == nil {
+			return Answer{}, unavailable()
+		}
+		store, err := r.db.Store(node.Name, p)
+		var part Answer
+		if err == nil {
+			err = store.View(func() (err error) { part, err = readRows(store, q, p); return err })
+		}
+		if s.serving(id) != w { // then the store may have been wiped
+			err = unavailable()
+		}
+		if err != nil {
+			return Answer{}, err
+		}
+		whole.merge(part, q.Limit)
+	}
+	return whole, nil
+}
+
+// serving returns a task's worker if its stores are up to date. s may be nil.
+func (s *session) serving(id plan.TaskID) *worker {
+	if s == nil || s.ctx.Err() != nil {
+		return nil
+	}
+	s.mu.Lock()
+	w := s.workers[id]
+	if i := slices.IndexFunc(s.globals, func(w *worker) bool { return w.id == id }); i >= 0 {
+		w = s.globals[i]
+	}
+	if s.mu.Unlock(); w == nil {
+		return nil
+	}
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.loaded = w.loaded || w.running && (!w.global || w.quiet); !w.loaded {
+		return nil
+	}
+	return w
+}
+
+func readRows(store *state.Store, q Query, partition int32) (a Answer, err error) {
+	asStored, _ := state.KeysOf[string]()
+	cache, raw, size := state.NewCache(store), serde.Bytes().Codec(serde.Site{}), 0
+	if q.Series {
+		rows, err := state.NewSeries(cache, rowSpace, asStored, raw).Get(string(q.Key))
+		if err != nil {
+			return a, err
+		}
+		err = rows.Scan(q.From, q.To, func(row *state.Row[[]byte]) state.Action {
+			a.Rows, size = append(a.Rows, Row{Value: row.Value, Time: row.Time, Wake: rows.Wake(), Partition: partition}), size+len(row.Value)
+			if a.More = len(a.Rows) > MaxRows || size > maxSeriesBytes; a.More {
+				return state.Stop
+			}
+			return state.Keep
+		})
+		if a.More {
+			err = fmt.Errorf("%w: over %d rows or %d MiB; ask for a shorter span of time", ErrTooMuch, MaxRows, maxSeriesBytes>>20)
+		}
+		return a, err
+	}
+	keys, values := [][]byte{q.Key}, state.NewMap(cache, rowSpace, asStored, raw)
+	if q.Limit > 0 {
+		if keys, err = store.Keys(rowSpace, q.Key, q.Start, min(q.Limit, MaxRows)+1); err != nil {
+			return a, err
+		}
+	}
+	for i, key := range keys {
+		if a.More = len(a.Rows) > 0 && (i == min(q.Limit, MaxRows) || size > pageBytes); a.More {
+			break
+		}
+		e, err := values.Get(string(key))
+		if err != nil {
+			return a, err
+		}
+		if e != nil {
+			a.Rows, size = append(a.Rows, Row{Key: key, Value: e.Value, Time: e.Time, Partition: partition}), size+len(key)+len(e.Value)
+		}
+	}
+	return a, nil
+}
