@@ -33,7 +33,7 @@ const xerialMagic, xerialHeaderSize = "\x82SNAPPY\x00", 16
 
 type (
 	resettableReader struct {
-		io.Reader
+		io.WriterTo
 		reset func(io.Reader) error
 	}
 	resettableWriter interface {
@@ -108,14 +108,26 @@ func unstream(codec Codec, dst, src []byte, limit int) ([]byte, error) {
 	if err := r.reset(bytes.NewReader(src)); err != nil {
 		return nil, err
 	}
-	out := bytes.NewBuffer(dst)
-	if _, err := out.ReadFrom(io.LimitReader(r, int64(limit)+1)); err != nil {
-		return nil, err
+	out := &appender{dst, limit}
+	_, err := r.WriteTo(out)
+	return out.data, err
+}
+
+// An appender takes whole blocks, so that a batch of one block is one allocation of the right size, never zeroed.
+type appender struct {
+	data  []byte
+	limit int
+}
+
+func (a *appender) Write(block []byte) (int, error) {
+	if len(block) > a.limit-len(a.data) {
+		return 0, ErrTooLarge
 	}
-	if out.Len() > limit {
-		return nil, ErrTooLarge
+	if len(a.data) > 0 && len(block) > cap(a.data)-len(a.data) {
+		a.data = slices.Grow(a.data, max(len(block), len(a.data)))
 	}
-	return out.Bytes(), nil
+	a.data = append(a.data, block...)
+	return len(block), nil
 }
 
 func unsnappy(dst, src []byte, limit int) ([]byte, error) {
