@@ -13,17 +13,15 @@ import (
 
 // Aggregate keeps an aggregate of each key's values. Its time is the largest among them.
 func Aggregate[K comparable, V, A any](s Stream[K, V], name string, a Aggregator[V, A]) Table[K, A] {
-	return aggregate(s.e, "Aggregate", name, a.fold, serde.For[A]())
+	return aggregate(s.e, "Aggregate", name, a.fold, serdeOf[A](s.e.values))
 }
 
-// Count counts each key's records.
-func (s Stream[K, V]) Count(name string) Table[K, int64] {
-	return aggregate(s.e, "Count", name, Count[V]().fold, serde.Int64())
-}
-
-// Reduce combines each key's values, in order.
-func (s Stream[K, V]) Reduce(name string, combine func(V, V) V) Table[K, V] {
-	return aggregate(s.e, "Reduce", name, Reduce(combine).fold, s.e.values)
+// serdeOf returns the default serde of aggregates, which is that of the values if they are of the same type.
+func serdeOf[A, V any](values serde.Serde[V]) serde.Serde[A] {
+	if same, ok := values.(serde.Serde[A]); ok {
+		return same
+	}
+	return serde.For[A]()
 }
 
 func aggregate[K comparable, V, A any](from edge[K, V], kind, name string, fold operator.Fold[V, A], values serde.Serde[A]) Table[K, A] {

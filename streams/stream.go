@@ -127,7 +127,7 @@ func (s Stream[K, V]) Merge(others ...Stream[K, V]) Stream[K, V] {
 			connect(b, input, out)
 		}
 	}
-	merged.node, merged.lane = s.e.g.Add(n), 0
+	merged.node, merged.lane, merged.adapt = s.e.g.Add(n), 0, nil
 	return Stream[K, V]{e: merged}
 }
 

@@ -49,7 +49,7 @@ func materialize[K comparable, V any](e edge[K, flow.Change[V]], kind, name stri
 }
 
 // ToTable keeps each key's last value.
-func (s Stream[K, V]) ToTable(name string) Table[K, V] {
+func ToTable[K comparable, V any](s Stream[K, V], name string) Table[K, V] {
 	e := mapValues(s.e, "Upsert", func(_ int, out flow.Emit[K, flow.Change[V]]) flow.Emit[K, V] {
 		return func(c *flow.Context, key K, value V) error { return out(c, key, flow.Change[V]{Value: value}) }
 	})

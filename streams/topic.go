@@ -119,8 +119,8 @@ type GlobalTable[K comparable, V any] struct {
 	node *plan.Node
 }
 
-// GlobalTable reads the topic as a [GlobalTable].
-func (t Topic[K, V]) GlobalTable(top *Topology) GlobalTable[K, V] {
+// Global reads a topic as a [GlobalTable].
+func Global[K comparable, V any](t Topic[K, V], top *Topology) GlobalTable[K, V] {
 	g := top.graph()
 	e, _ := read(g, t, operator.Changes(t.values), plan.Source{Table: true, Global: true})
 	storage := operator.Storage[K, V]{Keys: keysOf[K](g), Values: t.values}
@@ -133,10 +133,10 @@ func (t Topic[K, V]) GlobalTable(top *Topology) GlobalTable[K, V] {
 	return GlobalTable[K, V]{g, n}
 }
 
-// Versioned reads the topic as a table that also knows its past. A stream joined with it gets each key's value as of
+// Versioned reads a topic as a table that also knows its past. A stream joined with it gets each key's value as of
 // the record's own time, whatever the order of arrival. A record further back than history is late.
 // It serves joins from streams only.
-func (t Topic[K, V]) Versioned(top *Topology, history time.Duration) VersionedTable[K, V] {
+func Versioned[K comparable, V any](t Topic[K, V], top *Topology, history time.Duration) VersionedTable[K, V] {
 	g, name := top.graph(), t.spec.Name+"-versions"
 	if history <= 0 {
 		g.Mistake("Versioned: history must be positive, not %v", history)
@@ -151,7 +151,7 @@ func (t Topic[K, V]) Versioned(top *Topology, history time.Duration) VersionedTa
 	return VersionedTable[K, V]{rows, decoder}
 }
 
-// A VersionedTable is a table with a history. See [Topic.Versioned].
+// A VersionedTable is a table with a history. See [Versioned].
 type VersionedTable[K comparable, V any] struct {
 	e      edge[K, flow.Change[V]]
 	source *operator.Source[K, flow.Change[V]]

@@ -1,8 +1,8 @@
 // Package streams builds typed topologies and runs them, exactly once, on a Kafka-protocol broker.
 //
 // A program declares its topics with [NewTopic], reads them as a [Stream] or a [Table] of a [Topology], and chains
-// steps from there. A step that keeps its types is a method; one that brings in a new type is a function. Steps with
-// state take a name, from which their topics are named: keep it, and the state survives changes to the program.
+// steps from there. A step that keeps its types is a method; one that brings in a new type, or stores values, is a
+// function. Steps with state take a name, from which their topics are named: keep it, and the state survives changes to the program.
 //
 // Callbacks are called for one record at a time within a partition, and for several partitions at once. They own the
 // values they are given, except rows of a table in a join, which they must not change. A string in a record may share
@@ -58,6 +58,8 @@ type edge[K comparable, V any] struct {
 	values serde.Serde[V]
 	// place is how the keys are spread over partitions, or nil if they changed and have not been moved yet.
 	place *placement[K]
+	// adapt, if set, turns an emit of V into one of the type that the step really puts out.
+	adapt func(emit any) any
 }
 
 type placement[K comparable] struct {
@@ -96,9 +98,14 @@ func defaultPlacement[K comparable]() *placement[K] {
 }
 
 func connect[K comparable, V any](b *flow.Builder, from edge[K, V], emit flow.Emit[K, V]) {
-	if emit != nil {
-		flow.Connect(b, flow.Port{Step: from.node.ID, Lane: from.lane}, emit)
+	if emit == nil {
+		return
 	}
+	var adapted any = emit
+	if from.adapt != nil {
+		adapted = from.adapt(emit)
+	}
+	b.Connect(flow.Port{Step: from.node.ID, Lane: from.lane}, adapted)
 }
 
 // follow adds a step with one input. Its output has the same keys in the same places, and the default serde.
@@ -172,6 +179,9 @@ func placed[K comparable, V any](e edge[K, V], name string, to *placement[K]) ed
 type stored func() plan.Stored
 
 func storedAs[T any](s serde.Serde[T]) stored {
+	if e, ok := any(s).(erasedSerde); ok {
+		return e.stored
+	}
 	return func() plan.Stored { return plan.Stored{Type: reflect.TypeFor[T](), Serde: operator.Resolve(s)} }
 }
 

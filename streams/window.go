@@ -94,19 +94,9 @@ func (s Stream[K, V]) Window(spec WindowSpec) WindowedStream[K, V] {
 	return WindowedStream[K, V]{s.e, spec, &lateLane[K, V]{}}
 }
 
-// Count counts each window's records.
-func (w WindowedStream[K, V]) Count(name string) Windows[K, int64] {
-	return aggregateWindows(w, "Count", name, Count[V]().fold, serde.Int64())
-}
-
-// Reduce combines each window's values. Sliding and session windows also combine its results, in order of time.
-func (w WindowedStream[K, V]) Reduce(name string, combine func(V, V) V) Windows[K, V] {
-	return aggregateWindows(w, "Reduce", name, Reduce(combine).fold, w.e.values)
-}
-
 // AggregateWindows keeps an aggregate of each window's values.
 func AggregateWindows[K comparable, V, A any](w WindowedStream[K, V], name string, a Aggregator[V, A]) Windows[K, A] {
-	return aggregateWindows(w, "Aggregate", name, a.fold, serde.For[A]())
+	return aggregateWindows(w, "Aggregate", name, a.fold, serdeOf[A](w.e.values))
 }
 
 func aggregateWindows[K comparable, V, A any](w WindowedStream[K, V], kind, name string, fold operator.Fold[V, A], values serde.Serde[A]) Windows[K, A] {
@@ -133,7 +123,7 @@ func aggregateWindows[K comparable, V, A any](w WindowedStream[K, V], kind, name
 // Late returns the records that came too late for the aggregate last made from w. They then are not dead-lettered.
 func (w WindowedStream[K, V]) Late() Stream[K, V] {
 	if w.late.e.node == nil {
-		w.e.g.Mistake("Late must come after the windowed stream's Count, Reduce or AggregateWindows")
+		w.e.g.Mistake("Late must come after the windowed stream's Count or AggregateWindows")
 		return Stream[K, V]{e: w.e}
 	}
 	w.late.e.node.Exact = true // combined records could not be handed over

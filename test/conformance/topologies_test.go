@@ -65,8 +65,10 @@ func topologies() map[string]func(top, params) {
 			both := streams.FlatMap(kept, func(v string) []string { return []string{v, sum(v, v)} })
 			streams.Rekey(both, func(k, v string) (string, string) { return v, k }).To(out)
 		},
-		"count":       func(t top, _ params) { streams.Map(a.Stream(t).Count("n").Changes(), text).To(out) },
-		"regroup-sum": func(t top, _ params) { streams.KeyBy(a.Stream(t), group).Reduce("sum", sum).To(out) },
+		"count": func(t top, _ params) { streams.Map(a.Stream(t).Count("n").Changes(), text).To(out) },
+		"regroup-sum": func(t top, _ params) {
+			streams.Aggregate(streams.KeyBy(a.Stream(t), group), "sum", streams.Reduce(sum)).To(out)
+		},
 		"table-filter": func(t top, _ params) {
 			even := a.Table(t).Filter(func(v string) bool { return num(v)%2 == 0 })
 			streams.MapTable(even, func(_, v string) string { return v + "!" }).To(out)
@@ -82,15 +84,19 @@ func topologies() map[string]func(top, params) {
 		"stream-stream-outer": func(t top, p params) {
 			streams.OuterJoinStreams(a.Stream(t), b.Stream(t), "j", within(p), outer).To(out)
 		},
-		"stream-table-inner":    func(t top, _ params) { streams.Join(a.Stream(t), b.Table(t), "j", inner).To(out) },
-		"stream-table-left":     func(t top, _ params) { streams.LeftJoin(a.Stream(t), b.Table(t), "j", left).To(out) },
-		"stream-global-left":    func(t top, _ params) { streams.LeftJoinGlobal(a.Stream(t), b.GlobalTable(t), reference, left).To(out) },
-		"stream-versioned-left": func(t top, _ params) { streams.LeftJoin(a.Stream(t), b.Versioned(t, time.Hour), "j", left).To(out) },
-		"table-table-inner":     func(t top, _ params) { streams.JoinTables(a.Table(t), b.Table(t), "j", inner).To(out) },
-		"table-table-left":      func(t top, _ params) { streams.LeftJoinTables(a.Table(t), b.Table(t), "j", left).To(out) },
-		"table-table-outer":     func(t top, _ params) { streams.OuterJoinTables(a.Table(t), b.Table(t), "j", outer).To(out) },
-		"foreign-key-inner":     func(t top, _ params) { streams.JoinForeign(a.Table(t), b.Table(t), "j", refersTo, inner).To(out) },
-		"foreign-key-left":      func(t top, _ params) { streams.LeftJoinForeign(a.Table(t), b.Table(t), "j", refersTo, left).To(out) },
+		"stream-table-inner": func(t top, _ params) { streams.Join(a.Stream(t), b.Table(t), "j", inner).To(out) },
+		"stream-table-left":  func(t top, _ params) { streams.LeftJoin(a.Stream(t), b.Table(t), "j", left).To(out) },
+		"stream-global-left": func(t top, _ params) {
+			streams.LeftJoinGlobal(a.Stream(t), streams.Global(b, t), reference, left).To(out)
+		},
+		"stream-versioned-left": func(t top, _ params) {
+			streams.LeftJoin(a.Stream(t), streams.Versioned(b, t, time.Hour), "j", left).To(out)
+		},
+		"table-table-inner": func(t top, _ params) { streams.JoinTables(a.Table(t), b.Table(t), "j", inner).To(out) },
+		"table-table-left":  func(t top, _ params) { streams.LeftJoinTables(a.Table(t), b.Table(t), "j", left).To(out) },
+		"table-table-outer": func(t top, _ params) { streams.OuterJoinTables(a.Table(t), b.Table(t), "j", outer).To(out) },
+		"foreign-key-inner": func(t top, _ params) { streams.JoinForeign(a.Table(t), b.Table(t), "j", refersTo, inner).To(out) },
+		"foreign-key-left":  func(t top, _ params) { streams.LeftJoinForeign(a.Table(t), b.Table(t), "j", refersTo, left).To(out) },
 	}
 	for name, shape := range map[string]func(params) streams.Shape{
 		"tumbling": func(p params) streams.Shape { return streams.Tumbling(ms(p.Size)) },
@@ -99,7 +105,7 @@ func topologies() map[string]func(top, params) {
 		"session":  func(p params) streams.Shape { return streams.Session(ms(p.Advance)) },
 	} {
 		sums := func(t top, p params) streams.Windows[string, string] {
-			return a.Stream(t).Window(shape(p).Grace(ms(p.Grace))).Reduce("sum", sum)
+			return streams.AggregateWindows(a.Stream(t).Window(shape(p).Grace(ms(p.Grace))), "sum", streams.Reduce(sum))
 		}
 		all[name] = func(t top, p params) {
 			streams.RekeyWindow(streams.ChangesAndDeletes(sums(t, p)), func(k string, w streams.Window, c streams.Change[string]) (string, []byte) {

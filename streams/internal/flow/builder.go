@@ -44,8 +44,8 @@ type Builder struct {
 	views map[int]any
 }
 
-// Connect makes emit a consumer of a port.
-func Connect[K, V any](b *Builder, from Port, emit Emit[K, V]) {
+// Connect makes emit, an [Emit] of the port's types, a consumer of the port.
+func (b *Builder) Connect(from Port, emit any) {
 	if b.emits == nil {
 		b.emits = map[Port][]any{}
 	}
