@@ -13,6 +13,6 @@ if [ ! -e "$tools/ready" ]; then
   touch "$tools/ready"
 fi
 
-start_kafka 19392
+start_kafka 26392
 AVRO_CLASSPATH="$tools/lib/*" CONFLUENT_PYTHON="$tools/python/bin/python" KAFKA_BROKER=$brokers \
   go test -tags external -count 1 -timeout 5m ./test/registry "$@"
