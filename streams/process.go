@@ -85,6 +85,7 @@ func Process[K comparable, V, S, R any](s Stream[K, V], name string, processor P
 		})
 		return operator.Feed(k.p, func(value V) error { return unmarked(processor.OnRecord(k, value)) })
 	})
+	allowQueries(n, storage, e.place)
 	return Processed[K, S, R]{Stream[K, R]{e: e}, storage}
 }
 

@@ -32,6 +32,7 @@ func tableNode[K comparable, V any](kind, name string, s *operator.Storage[K, V]
 func storedTable[K comparable, V any](e edge[K, flow.Change[V]], s *operator.Storage[K, V]) Table[K, V] {
 	t := derivedTable(e, operator.Deferred(&s.Values))
 	t.storage = s
+	allowQueries(e.node, s, e.place)
 	return t
 }
 

@@ -130,6 +130,7 @@ func Global[K comparable, V any](t Topic[K, V], top *Topology) GlobalTable[K, V]
 		b.Globals.Views[b.ID] = flow.ViewOf[K, V](b, b.ID)
 		return table.Put
 	})
+	allowQueries(n, &storage, nil)
 	return GlobalTable[K, V]{g, n}
 }
 

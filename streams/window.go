@@ -117,6 +117,7 @@ func aggregateWindows[K comparable, V, A any](w WindowedStream[K, V], kind, name
 	})
 	e.values = operator.Deferred(&s.Values)
 	w.late.e = edge[K, V]{g: e.g, node: n, lane: operator.LateLane, values: w.e.values, place: e.place}
+	allowQueries(n, s, e.place).open = openWindows(spec, fold.Commutes, fold.Merge)
 	return Windows[K, A]{e, s}
 }
 

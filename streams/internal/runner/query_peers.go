@@ -71,7 +71,7 @@ type peerQuery struct {
 func (s *session) askPeer(ctx context.Context, to peer, q Query) (answer Answer, err error) {
 	address, err := url.Parse(to.URL)
 	if err != nil || address.Host == "" {
-		return answer, fmt.Errorf("the copy %s has this state, but serves no queries; mount its QueryHandler, and give that its URL", to.Instance)
+		return answer, fmt.Errorf("the copy %s has this state, but serves no queries; mount its QueryHandler, and give SetPeers that URL", to.Instance)
 	}
 	if name := address.Hostname(); to.Host != s.peer().Host && (name == "localhost" || net.ParseIP(name).IsLoopback()) {
 		return answer, fmt.Errorf("the copy on %s has this state, but serves queries on its loopback address only; give it one that other copies reach (-http, -advertise)", to.Host)
