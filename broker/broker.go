@@ -25,6 +25,7 @@ var errClosed = errors.New("closed")
 // A Broker serves until it is closed or its disk fails.
 type Broker struct {
 	node     *api.Node
+	server   *wire.Server
 	listener net.Listener
 	ctx      context.Context
 	stop     context.CancelCauseFunc
@@ -90,8 +91,8 @@ func start(config Config, listener net.Listener, env environment) (*Broker, erro
 	if err := b.resume(); err != nil {
 		return nil, errors.Join(err, b.Close())
 	}
-	server := &wire.Server{NewSession: n.NewSession, MaxConnections: config.MaxConnections, Logger: config.Logger}
-	b.wg.Go(func() { server.Serve(b.ctx, listener) })
+	b.server = &wire.Server{NewSession: n.NewSession, MaxConnections: config.MaxConnections, Logger: config.Logger}
+	b.wg.Go(func() { b.server.Serve(b.ctx, listener) })
 	b.wg.Go(func() { b.every(env.upkeepEvery, b.expire) })
 	cleaner := n.Log.NewCleaner()
 	b.wg.Go(func() { b.every(env.upkeepEvery, func() { cleaner.Clean(b.ctx) }) })

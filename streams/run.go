@@ -31,6 +31,8 @@ type (
 	InputStatus = runner.InputStatus
 	// A StepStatus describes one step.
 	StepStatus = runner.StepStatus
+	// Waiting says what a step's event time waits for.
+	Waiting = runner.Waiting
 )
 
 // ErrUpgrade is wrapped by the error for a topology that would misread or lose what an earlier version stored.

@@ -14,6 +14,7 @@ import (
 
 	"github.com/millrace-io/millrace/internal/admin"
 	"github.com/millrace-io/millrace/internal/records"
+	"github.com/millrace-io/millrace/serde/transcode"
 )
 
 func consumeCommand() *cobra.Command {
@@ -68,7 +69,7 @@ func consumeCommand() *cobra.Command {
 			registry = nil
 		}
 		defer debug.SetGCPercent(debug.SetGCPercent(400)) // little is live, and much passes through
-		p.viewer, p.json = records.NewViewer(c.ctx, registry, r.Topic), c.json
+		p.viewer, p.json = records.NewViewer(c.ctx, registry, r.Topic, transcode.Plain), c.json
 		p.out, p.terminal = bufio.NewWriterSize(c.OutOrStdout(), 64<<10), isTerminal(c.OutOrStdout())
 		err = c.Consume(c.ctx, r, func(some []*kgo.Record) error {
 			for _, record := range some {

@@ -93,10 +93,10 @@ func (c *Coder) SchemaID() (int, error) { return c.encoder.SchemaID() }
 type Viewer struct{ Keys, Values *Coder }
 
 // NewViewer returns a viewer for one goroutine. The registry may be nil.
-func NewViewer(ctx context.Context, registry *serde.Registry, topic string) Viewer {
+func NewViewer(ctx context.Context, registry *serde.Registry, topic string, form transcode.Form) Viewer {
 	return Viewer{
-		NewCoder(ctx, registry, topic, true, transcode.Plain, transcode.Target{}),
-		NewCoder(ctx, registry, topic, false, transcode.Plain, transcode.Target{}),
+		NewCoder(ctx, registry, topic, true, form, transcode.Target{}),
+		NewCoder(ctx, registry, topic, false, form, transcode.Target{}),
 	}
 }
 

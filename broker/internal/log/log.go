@@ -69,6 +69,9 @@ func New(s *store.Store, dir disk.FS, cacheBytes int64, logger *slog.Logger, now
 	return l
 }
 
+// AppendedBytes returns the size of all batches appended since the start.
+func (l *Log) AppendedBytes() int64 { return l.appendedBytes.Load() }
+
 func (l *Log) code(c *codec.Coder) {
 	topics := l.Topics()
 	codec.Slice(c, &topics, func(t **Topic, c *codec.Coder) {

@@ -99,6 +99,9 @@ func (s *Server) Serve(ctx context.Context, listener net.Listener) {
 	}
 }
 
+// Connections returns how many are open.
+func (s *Server) Connections() int { return int(s.connections.Load()) }
+
 // warn logs once a second at most, as clients decide how often it is called.
 func (s *Server) warn(message string, args ...any) {
 	if now := time.Now().Unix(); s.lastWarning.Swap(now) != now {

@@ -3,6 +3,7 @@ package runner
 import (
 	"cmp"
 	"log/slog"
+	"maps"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -34,22 +35,18 @@ type TaskStatus struct {
 	// Restored and ToRestore count changelog records, and RestoreLeft estimates the time to go; 0 if unknown.
 	Restored, ToRestore int64
 	RestoreLeft         time.Duration
+
+	clocks map[int]flow.Clock // by node
 }
 
 // An InputStatus says how far a task has read a partition.
 type InputStatus struct {
 	Topic       string
+	Partition   int32
 	Offset, Lag int64
-}
-
-// A StepStatus describes one step of the topology, across this process's tasks.
-type StepStatus struct {
-	ID, Piece    int
-	Label, Where string
-	Inputs       []int
-	Records      int64
-	// Time is the least event time among the tasks, if the step has a clock that has started.
+	// Time is the partition's event time, once it has one. An Idle one does not hold steps back.
 	Time time.Time
+	Idle bool
 }
 
 // tally adds up committed epochs.
@@ -58,7 +55,6 @@ type tally struct {
 
 	mu              sync.Mutex
 	records         []int64
-	times           map[plan.TaskID]map[int]int64
 	letters, late   int64
 	commitTime      time.Duration
 	unlogged        task.Letters
@@ -66,7 +62,7 @@ type tally struct {
 }
 
 func newTally(p *plan.Plan) *tally {
-	return &tally{records: make([]int64, len(p.Nodes)), times: map[plan.TaskID]map[int]int64{}}
+	return &tally{records: make([]int64, len(p.Nodes))}
 }
 
 func (t *tally) committed(logger *slog.Logger, epochs []sealed, took time.Duration) {
@@ -78,7 +74,6 @@ func (t *tally) committed(logger *slog.Logger, epochs []sealed, took time.Durati
 		for node, n := range e.Entered {
 			t.records[node] += n
 		}
-		t.times[e.Task] = e.Times
 		t.letters, t.late = t.letters+int64(e.Letters.Count), t.late+int64(e.Letters.Late)
 		if t.unlogged.Count == 0 {
 			t.unlogged.First = e.Letters.First
@@ -117,19 +112,8 @@ func (r *Runner) Status() Status {
 	defer t.mu.Unlock()
 	status.Commits, status.Recoveries, status.DeadLetters, status.Late, status.CommitTime = t.commits.Load(), t.recoveries.Load(), t.letters, t.late, t.commitTime
 	for _, n := range r.plan.Nodes {
-		step := StepStatus{ID: n.ID, Piece: r.plan.PieceOf(n).Index, Label: n.Label(), Where: n.Where, Records: t.records[n.ID]}
-		for _, from := range n.Feeds() {
-			step.Inputs = append(step.Inputs, from.ID)
-		}
-		least := int64(flow.Never)
-		for _, own := range status.Tasks {
-			if at, ok := t.times[plan.TaskID{Piece: own.Piece, Partition: own.Partition}][n.ID]; ok && own.Phase == "running" {
-				least = min(least, at)
-			}
-		}
-		if least != flow.Never && least > flow.NoTime {
-			step.Time = time.UnixMilli(least).UTC()
-		}
+		step := r.stepStatus(n, status.Tasks)
+		step.Records = t.records[n.ID]
 		status.Steps = append(status.Steps, step)
 	}
 	return status
@@ -164,8 +148,13 @@ func (w *worker) status() TaskStatus {
 	}
 	for i, position := range w.positions {
 		c := w.cursors[i]
-		own.Inputs = append(own.Inputs, InputStatus{c.topic, position, max(w.s.fetcher.stableOffset(c)-position, 0)})
+		in := InputStatus{Topic: c.topic, Partition: c.index, Offset: position, Lag: max(w.s.fetcher.stableOffset(c)-position, 0)}
+		if i < len(w.times.Inputs) {
+			in.Time, in.Idle = eventTime(w.times.Inputs[i].Time), w.times.Inputs[i].Idle
+		}
+		own.Inputs = append(own.Inputs, in)
 	}
+	own.clocks = maps.Clone(w.times.Clocks)
 	return own
 }
 

@@ -43,6 +43,7 @@ type worker struct {
 	running, quiet bool
 	loaded         bool // its stores have held all their rows, so queries may read them
 	positions      []int64
+	times          task.Times
 	interrupt      func()
 }
 
@@ -239,6 +240,7 @@ func (w *worker) publish(status task.Status, dirty bool) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.quiet = status.Quiet && !dirty && w.pending == 0 && len(w.closing) == 0
+	w.task.Observe(&w.times)
 	for i := range w.positions {
 		w.positions[i] = w.task.Position(i)
 	}
