@@ -1,5 +1,5 @@
 // Package app turns a topology into a program: flags and their environment variables, signals, a memory limit, health
-// checks, and with no brokers named, a durable broker and a schema registry inside the process.
+// checks, metrics, a web console, and with no brokers named, a durable broker and a schema registry inside the process.
 package app
 
 import (

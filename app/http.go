@@ -2,64 +2,35 @@ package app
 
 import (
 	"fmt"
-	"net"
-	"net/http"
-	"time"
 
+	"github.com/millrace-io/millrace/connect"
+	"github.com/millrace-io/millrace/internal/admin"
+	"github.com/millrace-io/millrace/internal/console"
 	"github.com/millrace-io/millrace/internal/listen"
+	"github.com/millrace-io/millrace/internal/metrics"
+	"github.com/millrace-io/millrace/internal/portal"
 	"github.com/millrace-io/millrace/streams"
 )
 
-// serve starts the program's HTTP servers. Health has its own, on any address, so that a probe opens nothing else.
-func (a *App) serve(security listen.Security, inside *embedded, pipeline *streams.Pipeline) (stop func(), err error) {
-	var servers []*http.Server
-	stop = func() {
-		for _, server := range servers {
-			_ = server.Close() // the program is ending
-		}
-	}
-	start := func(listener net.Listener, handler http.Handler) string {
-		server := &http.Server{Handler: handler, ReadHeaderTimeout: 10 * time.Second, IdleTimeout: time.Minute}
-		servers = append(servers, server)
-		go server.Serve(listener) //nolint:errcheck // it returns when it is closed
-		return listener.Addr().String()
-	}
-
-	listener, err := listen.Security{Insecure: true}.Listen(a.options.health)
+// serve starts the program's HTTP servers. The REST proxy comes only with the embedded broker, as on any other it
+// would let a caller write with the program's credentials.
+func (a *App) serve(security listen.Security, inside *embedded, pipeline *streams.Pipeline, connectors []connect.Connector) (stop func(), err error) {
+	cluster, err := admin.New(a.Cluster)
 	if err != nil {
-		return nil, fmt.Errorf("-health: %w", err)
+		return nil, err
 	}
-	addresses := []any{"app", a.App, "brokers", a.Cluster.String(), "health", start(listener, health(pipeline))}
-	if inside != nil && inside.registry != nil {
-		if listener, err = security.Listen(a.options.http); err != nil {
-			stop()
-			return nil, fmt.Errorf("-http: %w", err)
+	services := portal.Services{Console: &console.Sources{Admin: cluster, Registry: a.Registry, Pipeline: pipeline, Connectors: connectors}}
+	measured := metrics.Sources{Pipeline: pipeline, Connectors: connectors}
+	if inside != nil {
+		if services.Proxy, measured.Broker, measured.Admin = true, inside.broker, cluster; inside.registry != nil {
+			services.Registry = inside.registry
 		}
-		addresses = append(addresses, "http", start(listener, security.Guard(inside.registry)))
 	}
-	a.Logger.Info("started", addresses...)
-	return stop, nil
-}
-
-// health is live as long as the process runs, since a fault that a restart could mend is mended within it.
-// It is ready once its tasks have their state.
-func health(pipeline *streams.Pipeline) http.Handler {
-	mux := http.NewServeMux()
-	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { fmt.Fprintln(w, "ok") })
-	mux.HandleFunc("GET /readyz", func(w http.ResponseWriter, _ *http.Request) {
-		status := pipeline.Status()
-		if status.Ready {
-			fmt.Fprintln(w, "ready")
-			return
-		}
-		w.WriteHeader(http.StatusServiceUnavailable)
-		fmt.Fprintln(w, "not ready")
-		for _, task := range status.Tasks {
-			if task.Phase == "restoring" {
-				fmt.Fprintf(w, "task %d_%d has restored %d of %d records, about %v to go\n",
-					task.Piece, task.Partition, task.Restored, task.ToRestore, task.RestoreLeft.Round(time.Second))
-			}
-		}
-	})
-	return mux
+	server, err := portal.Start(portal.Config{HTTP: a.options.http, Health: a.options.health, Security: security}, services, measured)
+	if err != nil {
+		cluster.Close()
+		return nil, fmt.Errorf("serve HTTP: %w", err)
+	}
+	a.Logger.Info("started", "app", a.App, "brokers", a.Cluster.String(), "health", server.Health, "http", server.HTTP, "console", server.ConsoleURL())
+	return func() { server.Close(); cluster.Close() }, nil
 }

@@ -51,7 +51,7 @@ func (a App) Run(ctx context.Context, t *streams.Topology, connectors ...connect
 	}
 	a.Config = pipeline.Config()
 	go memory.Limit(ctx, a.MemoryBytes)
-	stopServing, err := a.serve(security, inside, pipeline)
+	stopServing, err := a.serve(security, inside, pipeline, connectors)
 	if err != nil {
 		return err
 	}

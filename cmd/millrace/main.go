@@ -28,7 +28,7 @@ func rootCommand() *cobra.Command {
 		SilenceUsage:  true,
 		SilenceErrors: true,
 	}
-	root.AddCommand(serveCommand(), schemaCommand())
+	root.AddCommand(serveCommand(), consoleCommand(), schemaCommand())
 	root.AddCommand(usersCommand())
 	root.AddCommand(appCommand())
 	root.AddCommand(sinkCommand(), sourceCommand())

@@ -4,45 +4,51 @@ import (
 	"context"
 	"errors"
 	"flag"
-	"fmt"
 	"log/slog"
-	"net/http"
-	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/millrace-io/millrace/broker"
-	"github.com/millrace-io/millrace/internal/listen"
+	"github.com/millrace-io/millrace/internal/admin"
+	"github.com/millrace-io/millrace/internal/console"
+	"github.com/millrace-io/millrace/internal/metrics"
+	"github.com/millrace-io/millrace/internal/portal"
+	"github.com/millrace-io/millrace/schema"
+	"github.com/millrace-io/millrace/serde"
 )
 
 type serveOptions struct {
-	broker   broker.Config
-	http     string
-	security listen.Security
+	broker broker.Config
+	portal portal.Config
 }
 
 func serveCommand() *cobra.Command {
 	var o serveOptions
 	shared := flag.NewFlagSet("", flag.ContinueOnError)
-	loadSecurity := listen.Flags(shared)
+	loadSecurity := addPortalFlags(shared, &o.portal)
+	logJSON := shared.Bool("log-json", false, "write logs as JSON")
 	cmd := &cobra.Command{
 		Use:   "serve",
-		Short: "Run a Kafka-protocol broker and a schema registry",
+		Short: "Run a Kafka-protocol broker, with a schema registry, a REST proxy and a web console",
 		Args:  cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) (err error) {
-			if o.security, err = loadSecurity(); err != nil {
+			security, err := loadSecurity()
+			if err != nil {
 				return err
 			}
-			o.broker.TLS, o.broker.Users, o.broker.Insecure = o.security.TLS, o.security.Users, o.security.Insecure
+			o.portal.Security = security
+			o.broker.TLS, o.broker.Users, o.broker.Insecure = security.TLS, security.Users, security.Insecure
 			o.broker.Logger = slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), nil))
 			go releaseMemoryWhenIdle(cmd.Context())
+			if *logJSON {
+				o.broker.Logger = slog.New(slog.NewJSONHandler(cmd.ErrOrStderr(), nil))
+			}
 			return serve(cmd.Context(), o)
 		},
 	}
 	flags := cmd.Flags()
 	flags.StringVar(&o.broker.Dir, "data", "millrace-data", "data `folder`")
 	flags.StringVar(&o.broker.Listen, "listen", "127.0.0.1:9092", "`address` for Kafka clients")
-	flags.StringVar(&o.http, "http", "", "`address` for HTTP (default: a free loopback port)")
 	flags.StringVar(&o.broker.Advertise, "advertise", "", "`address` that Kafka clients are told to use (default: the one they reached)")
 	flags.AddGoFlagSet(shared)
 	flags.Int32Var(&o.broker.DefaultPartitions, "default-partitions", 1, "partitions of a topic whose creator names none")
@@ -55,34 +61,42 @@ func serveCommand() *cobra.Command {
 	return cmd
 }
 
-func serve(ctx context.Context, o serveOptions) error {
-	listener, err := o.security.Listen(o.http)
-	if err != nil {
-		return err
-	}
-	defer listener.Close()
+func serve(ctx context.Context, o serveOptions) (err error) {
 	b, err := broker.Start(o.broker)
 	if err != nil {
 		return err
 	}
-	mux := http.NewServeMux()
-	if registry, err := openRegistry(ctx, b, o.broker); errors.Is(err, errNoRegistryLogin) {
+	defer func() { err = errors.Join(err, b.Close()) }()
+	services, measured := portal.Services{Proxy: true}, metrics.Sources{Broker: b}
+	if cluster, err := ownCluster(b, o.broker); errors.Is(err, errNoOwnLogin) {
 		o.broker.Logger.Warn(err.Error())
 	} else if err != nil {
-		return errors.Join(err, b.Close())
+		return err
 	} else {
+		registry, err := schema.Open(ctx, schema.Config{Cluster: cluster, Logger: o.broker.Logger})
+		if err != nil {
+			return err
+		}
 		defer registry.Close()
-		mux.Handle("/", o.security.Guard(registry))
+		if measured.Admin, err = admin.New(cluster); err != nil {
+			return err
+		}
+		defer measured.Admin.Close()
+		services.Registry, services.Console = registry, &console.Sources{Admin: measured.Admin}
+		if services.Console.Registry, err = serde.NewRegistry(serde.RegistryConfig{Handler: registry, AutoRegister: true, Logger: o.broker.Logger}); err != nil {
+			return err
+		}
 	}
-	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { fmt.Fprintln(w, "ok") })
-	server := &http.Server{Handler: mux, ReadHeaderTimeout: 10 * time.Second, IdleTimeout: time.Minute}
-	failed := make(chan error, 1)
-	go func() { failed <- server.Serve(listener) }()
-	o.broker.Logger.Info("serving", "kafka", b.Addr(), "http", listener.Addr().String(), "data", o.broker.Dir)
+	server, err := portal.Start(o.portal, services, measured)
+	if err != nil {
+		return err
+	}
+	defer server.Close()
+	go releaseMemoryWhenIdle(ctx)
+	o.broker.Logger.Info("serving", "kafka", b.Addr(), "http", server.HTTP, "health", server.Health, "console", server.ConsoleURL(), "data", o.broker.Dir)
 	select {
 	case <-ctx.Done():
 	case <-b.Done():
-	case err = <-failed:
 	}
-	return errors.Join(err, server.Close(), b.Close())
+	return nil
 }

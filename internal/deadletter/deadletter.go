@@ -4,6 +4,7 @@ package deadletter
 import (
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
@@ -21,6 +22,16 @@ func Topic(app string) kafka.TopicSpec {
 	return kafka.TopicSpec{Name: app + "-dead-letters", Partitions: 1, Settings: map[string]string{"retention.ms": "-1"}}
 }
 
+// Receipts is the topic that says which letters' records have been sent again: each is a letter with only its position.
+func Receipts(app string) kafka.TopicSpec {
+	spec := Topic(app)
+	spec.Name += "-resent"
+	return spec
+}
+
+// NoOffset is that of a letter that no topic's record caused.
+const NoOffset = -1
+
 // A Letter is a record that could not be processed, with where it came from and why.
 type Letter struct {
 	Key, Value []byte
@@ -32,6 +43,7 @@ type Letter struct {
 	Step       string // the step or connector that gave it up
 	Cause      string
 	Truncated  bool // something was cut short to fit
+	Derived    bool // the key and value are what earlier steps made of the record
 }
 
 // Record encodes the letter. The caller sets the topic.
@@ -57,6 +69,9 @@ func (l Letter) Record() *kgo.Record {
 	add("cause", l.Cause[:min(len(l.Cause), maxCauseBytes)])
 	if truncated {
 		add("truncated", "true")
+	}
+	if l.Derived {
+		add("derived", "true")
 	}
 	return r
 }
@@ -87,9 +102,16 @@ func Parse(r *kgo.Record) Letter {
 			l.Cause = value
 		case "truncated":
 			l.Truncated = true
+		case "derived":
+			l.Derived = true
 		}
 	}
 	return l
+}
+
+// Original returns the record as the letter has it.
+func (l Letter) Original() *kgo.Record {
+	return &kgo.Record{Topic: l.Topic, Partition: l.Partition, Offset: l.Offset, Timestamp: time.UnixMilli(l.Time), Key: l.Key, Value: l.Value, Headers: l.Headers}
 }
 
 // Header returns the last value of one of the record's own headers, or nil.

@@ -72,6 +72,8 @@ type Origin struct {
 	Topic     string
 	Partition int32
 	batch.Record
+	// Derived means that the key and value are a step's, as the record is no longer at hand.
+	Derived bool
 }
 
 // A Host is the task, as its steps see it.

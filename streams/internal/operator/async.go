@@ -267,6 +267,7 @@ func (a *async[K, V, R]) finish(c *flow.Context, done *call[K, V, R]) error {
 		return a.out(c, done.key, done.result)
 	}
 	origin := &done.origin
+	origin.Derived = true
 	origin.Key, origin.Value, origin.Time, origin.Headers = flow.Show(done.key), flow.Show(done.value), done.meta.Time, done.meta.Headers
 	if flow.IsRejected(done.err) {
 		return c.DeadLetter(origin, done.err)

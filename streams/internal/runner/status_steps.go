@@ -14,10 +14,10 @@ type StepStatus struct {
 	// Kind is the call that made the step, and Name the user's for it, if any. Label has both.
 	Kind, Name, Label, Where string
 	// Topic is what a source reads or a sink writes.
-	Topic    string
-	Stateful bool
-	Inputs   []int
-	Records  int64
+	Topic            string
+	Source, Stateful bool
+	Inputs           []int
+	Records          int64
 	// Lag is how many offsets a source has yet to read.
 	Lag int64
 	// Time is the least event time among the tasks, once there is one.
@@ -44,7 +44,7 @@ func eventTime(millis int64) time.Time {
 }
 
 func (r *Runner) stepStatus(n *plan.Node, tasks []TaskStatus) StepStatus {
-	step := StepStatus{ID: n.ID, Piece: r.plan.PieceOf(n).Index, Kind: n.Kind, Name: n.Name, Label: n.Label(), Where: n.Where}
+	step := StepStatus{ID: n.ID, Piece: r.plan.PieceOf(n).Index, Kind: n.Kind, Name: n.Name, Label: n.Label(), Where: n.Where, Source: n.Source != nil}
 	for _, from := range n.Feeds() {
 		step.Inputs = append(step.Inputs, from.ID)
 	}

@@ -22,9 +22,8 @@ type Epoch struct {
 	// Reports are for marks, by repartition topic. They hold once the epoch is committed.
 	Reports map[string]progress.Report
 	Letters Letters
-	// Entered counts each step's records in this epoch, and Times has the clocks, both by node.
+	// Entered counts each step's records in this epoch, by node.
 	Entered []int64
-	Times   map[int]int64
 	Bytes   int
 }
 
@@ -49,7 +48,7 @@ func (t *Task) Dirty() (dirty bool) {
 
 // Seal ends the epoch. The task should be run again afterwards, as flushing may let time move on.
 func (t *Task) Seal() (*Epoch, error) {
-	e := &Epoch{Task: t.id, Reports: map[string]progress.Report{}, Times: map[int]int64{}}
+	e := &Epoch{Task: t.id, Reports: map[string]progress.Report{}}
 	if err := t.guarded(func() error { return t.flush(e) }); err != nil {
 		return nil, err
 	}
@@ -81,9 +80,6 @@ func (t *Task) flush(e *Epoch) error {
 		}
 		if err := s.saveClock(); err != nil {
 			return err
-		}
-		if s.node.Timed {
-			e.Times[s.node.ID] = s.clock.Time
 		}
 		if t.env.Marked(s.node) {
 			s.reported = t.report(s)

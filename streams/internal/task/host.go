@@ -51,7 +51,7 @@ func (h host) Output(topic string) (*flow.Output, error) {
 func (h host) DeadLetter(o *flow.Origin, cause error) error {
 	t := h.t
 	letter := deadletter.Letter{
-		Topic: o.Topic, Partition: o.Partition, Offset: o.Offset, Time: o.Time,
+		Topic: o.Topic, Partition: o.Partition, Offset: o.Offset, Time: o.Time, Derived: o.Derived,
 		Step: t.env.Nodes[t.c.Step].Label(), Cause: cause.Error(),
 	}
 	if t.letters.Count++; t.letters.Count == 1 {

@@ -11,21 +11,20 @@ import (
 
 	"github.com/millrace-io/millrace/broker"
 	"github.com/millrace-io/millrace/internal/kafka"
-	"github.com/millrace-io/millrace/schema"
 )
 
-var errNoRegistryLogin = errors.New("there is no schema registry: the broker has users, so set MILLRACE_KAFKA_USER and " +
-	"MILLRACE_KAFKA_PASSWORD to one that the registry may log in as")
+var errNoOwnLogin = errors.New("there is no schema registry, REST proxy or console: the broker has users, so set MILLRACE_KAFKA_USER and " +
+	"MILLRACE_KAFKA_PASSWORD to one that they may log in as")
 
-// openRegistry opens the registry on the broker of this process, whatever address that advertises.
-func openRegistry(ctx context.Context, b *broker.Broker, config broker.Config) (*schema.Server, error) {
+// ownCluster reaches the broker of this process, whatever address that advertises.
+func ownCluster(b *broker.Broker, config broker.Config) (kafka.Cluster, error) {
 	cluster := kafka.Cluster{Brokers: []string{b.Addr()}}
 	if config.Users != nil {
 		login, err := kafka.FromEnvironment()
 		if err != nil {
-			return nil, err
+			return cluster, err
 		} else if login.User == "" {
-			return nil, errNoRegistryLogin
+			return cluster, errNoOwnLogin
 		}
 		cluster.User, cluster.Password = login.User, login.Password
 	}
@@ -36,7 +35,7 @@ func openRegistry(ctx context.Context, b *broker.Broker, config broker.Config) (
 	cluster.Options = []kgo.Opt{kgo.Dialer(func(ctx context.Context, network, _ string) (net.Conn, error) {
 		return dial(ctx, network, b.Addr())
 	})}
-	return schema.Open(ctx, schema.Config{Cluster: cluster, Logger: config.Logger})
+	return cluster, nil
 }
 
 // trustingOnly checks for one certificate rather than for a name, which the local address need not match.
