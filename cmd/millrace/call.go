@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -8,6 +9,7 @@ import (
 	"fmt"
 	"io"
 	"log/slog"
+	"path/filepath"
 	"strings"
 	"text/tabwriter"
 	"time"
@@ -29,6 +31,7 @@ type call struct {
 	ctx           context.Context
 	json, execute bool
 	loadCluster   func() (kafka.Cluster, error)
+	dataDir       *string // see orEmbedded
 	registry      serde.RegistryConfig
 	plain         strings.Builder // what is printed unless --json is given
 }
@@ -38,7 +41,11 @@ type action func(args []string) (any, error)
 
 // newCall returns a command whose action is set by does.
 func newCall(use, short string, args cobra.PositionalArgs) *call {
-	c := &call{Command: &cobra.Command{Use: use, Short: short, Args: args, ValidArgsFunction: cobra.NoFileCompletions}}
+	return asCall(&cobra.Command{Use: use, Short: short, Args: args, ValidArgsFunction: cobra.NoFileCompletions})
+}
+
+func asCall(cmd *cobra.Command) *call {
+	c := &call{Command: cmd}
 	var shared flag.FlagSet
 	c.loadCluster = kafka.Flags(&shared)
 	c.Flags().AddGoFlagSet(&shared)
@@ -48,10 +55,11 @@ func newCall(use, short string, args cobra.PositionalArgs) *call {
 
 func (c *call) does(act action) *cobra.Command {
 	c.RunE = func(cmd *cobra.Command, args []string) (err error) {
-		if err := c.connect(cmd.Context()); err != nil {
+		disconnect, err := c.connect(cmd.Context(), args)
+		if err != nil {
 			return err
 		}
-		defer c.Close()
+		defer func() { err = errors.Join(err, disconnect()) }()
 		result, err := act(args)
 		if c.json && result != nil && err == nil {
 			c.plain.Reset()
@@ -64,20 +72,23 @@ func (c *call) does(act action) *cobra.Command {
 	return c.Command
 }
 
-func (c *call) connect(ctx context.Context) error {
+func (c *call) connect(ctx context.Context, args []string) (disconnect func() error, err error) {
 	cluster, err := c.loadCluster()
-	if err != nil {
-		return err
-	}
-	named := len(cluster.Brokers) > 0
-	if !named {
+	switch c.ctx = ctx; {
+	case err != nil:
+		return nil, err
+	case len(cluster.Brokers) > 0:
+		c.Admin, err = admin.Connect(ctx, cluster)
+	case c.dataDir != nil:
+		c.Admin, disconnect, err = openEmbedded(c.Command, cmp.Or(*c.dataDir, filepath.Join("millrace-data", args[0])))
+		return disconnect, err
+	default:
 		cluster.Brokers = []string{defaultBroker}
+		if c.Admin, err = admin.Connect(ctx, cluster); err != nil {
+			err = fmt.Errorf(`%w; name one with --brokers or MILLRACE_BROKERS, or start one with "millrace serve"`, err)
+		}
 	}
-	c.ctx = ctx
-	if c.Admin, err = admin.Connect(ctx, cluster); err != nil && !named {
-		return fmt.Errorf("%w; name one with --brokers or MILLRACE_BROKERS, or start one with \"millrace serve\"", err)
-	}
-	return err
+	return func() error { c.Close(); return nil }, err
 }
 
 func (c *call) explain(text string) { c.Long = c.Short + ".\n\n" + text }
@@ -172,7 +183,9 @@ func (c *call) completes(many bool, list func() ([]string, error)) {
 	c.ValidArgsFunction = func(cmd *cobra.Command, args []string, _ string) ([]string, cobra.ShellCompDirective) {
 		ctx, cancel := context.WithTimeout(cmd.Context(), 2*time.Second)
 		defer cancel()
-		if len(args) > 0 && !many || c.connect(ctx) != nil {
+		if len(args) > 0 && !many {
+			return nil, cobra.ShellCompDirectiveNoFileComp
+		} else if _, err := c.connect(ctx, args); err != nil {
 			return nil, cobra.ShellCompDirectiveNoFileComp
 		}
 		defer c.Close()

@@ -32,7 +32,7 @@ func rootCommand() *cobra.Command {
 	root.AddCommand(usersCommand())
 	root.AddCommand(appCommand())
 	root.AddCommand(sinkCommand(), sourceCommand())
-	root.AddCommand(topicCommand(), produceCommand(), consumeCommand(), groupCommand())
+	root.AddCommand(topicCommand(), produceCommand(), consumeCommand(), groupCommand(), migrateCommand())
 	return root
 }
 

@@ -11,6 +11,7 @@ import (
 
 	"github.com/millrace-io/millrace/broker"
 	"github.com/millrace-io/millrace/internal/listen"
+	"github.com/millrace-io/millrace/internal/portal"
 )
 
 // An addressLog passes on the HTTP address that serve announces.
@@ -33,7 +34,7 @@ func TestServeGuardsTheRegistry(t *testing.T) {
 
 	announced, ended := make(addressLog, 1), make(chan error, 1)
 	options := serveOptions{
-		security: listen.Security{TLS: lender.TLS, Users: users},
+		portal: portal.Config{Security: listen.Security{TLS: lender.TLS, Users: users}},
 		broker: broker.Config{
 			Dir: t.TempDir(), TLS: lender.TLS, Users: users, Advertise: lender.Listener.Addr().String(),
 			Logger: slog.New(slog.NewTextHandler(announced, nil)),

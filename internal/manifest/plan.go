@@ -14,8 +14,10 @@ const Format = 1
 
 // A Plan is what stored bytes depend on in a topology. Its names lack the application's id.
 type Plan struct {
-	Format       int           `json:"format"`
-	Inputs       []string      `json:"inputs"`
+	Format int      `json:"format"`
+	Inputs []string `json:"inputs"`
+	// Tables are those of the inputs that are read as tables.
+	Tables       []string      `json:"tables,omitempty"`
 	Outputs      []string      `json:"outputs,omitempty"`
 	Stores       []Store       `json:"stores,omitempty"`
 	Repartitions []Repartition `json:"repartitions,omitempty"`

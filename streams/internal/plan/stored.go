@@ -12,6 +12,9 @@ import (
 func (p *Plan) Stored() *manifest.Plan {
 	stored := &manifest.Plan{Format: manifest.Format, Retired: sorted(p.Retired), Steps: strings.Split(strings.TrimSpace(p.Text()), "\n")}
 	for _, n := range p.Nodes {
+		if n.Source != nil && n.Source.Table && !n.Source.Topic.Internal {
+			stored.Tables = append(stored.Tables, n.Source.Topic.Name)
+		}
 		switch {
 		case p.keepsState(n):
 			store := manifest.Store{Name: n.Name, Layout: n.Store.Layout().stored(n.Kind)}
@@ -31,7 +34,7 @@ func (p *Plan) Stored() *manifest.Plan {
 			stored.Outputs = append(stored.Outputs, output(n))
 		}
 	}
-	stored.Inputs, stored.Outputs = sorted(stored.Inputs), sorted(stored.Outputs)
+	stored.Inputs, stored.Tables, stored.Outputs = sorted(stored.Inputs), sorted(stored.Tables), sorted(stored.Outputs)
 	return stored
 }
 
