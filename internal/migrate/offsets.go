@@ -69,8 +69,18 @@ func (c *cursor) reach(source, target int64) {
 	}
 }
 
-// findOffsets notes the offsets that a topic of dead letters or a stored plan names, and how to translate its records.
+// findOffsets notes the offsets that a topic of dead letters or a stored plan names, and how to translate the records
+// of those and of a source's positions.
 func (p *Plan) findOffsets(ctx context.Context, t *Topic) error {
+	if strings.HasSuffix(t.Name, "-positions") { // a source's keys start with the id of its topic
+		t.translate = func(r *kgo.Record) *kgo.Record {
+			if r.Key != nil {
+				r.Key = []byte(p.withNewIDs(string(r.Key)))
+			}
+			return r
+		}
+		return nil
+	}
 	var translate func(*kgo.Record, translator) *kgo.Record
 	if strings.HasSuffix(t.Name, deadletter.Topic("").Name) || strings.HasSuffix(t.Name, deadletter.Receipts("").Name) {
 		translate = translateLetter

@@ -36,7 +36,7 @@ type Topic struct {
 	Records int64 `json:"records"`
 
 	source, target admin.Topic
-	translate      func(*kgo.Record) *kgo.Record // nil unless its records name offsets
+	translate      func(*kgo.Record) *kgo.Record // nil unless its records name offsets or ids
 	copied         []digest                      // by partition
 }
 
