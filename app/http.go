@@ -20,6 +20,7 @@ func (a *App) serve(security listen.Security, inside *embedded, pipeline *stream
 		return nil, err
 	}
 	services := portal.Services{Console: &console.Sources{Admin: cluster, Registry: a.Registry, Pipeline: pipeline, Connectors: connectors}}
+	services.State = pipeline.QueryHandler()
 	measured := metrics.Sources{Pipeline: pipeline, Connectors: connectors}
 	if inside != nil {
 		if services.Proxy, measured.Broker, measured.Admin = true, inside.broker, cluster; inside.registry != nil {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"maps"
 	"slices"
 	"time"
 
@@ -41,10 +42,12 @@ func (a *Admin) Browse(ctx context.Context, s Search) (page []*kgo.Record, cut b
 	limited, cancel := context.WithTimeout(ctx, searchTime)
 	defer cancel()
 	var found map[int32][]*kgo.Record
-	if s.From != nil {
-		found, err = a.first(limited, s, spans)
-	} else {
+	if s.From == nil {
 		found, err = a.last(limited, s, spans)
+	} else if starts, locateErr := a.Locate(limited, s.Topic, spans, *s.From, nil); locateErr != nil {
+		err = locateErr
+	} else {
+		found, err = a.first(limited, s, spans, starts)
 	}
 	if cut = errors.Is(err, context.DeadlineExceeded) && ctx.Err() == nil; cut {
 		err = nil
@@ -75,10 +78,10 @@ func merge(found map[int32][]*kgo.Record, s Search) (page []*kgo.Record) {
 	return page
 }
 
-func (a *Admin) first(ctx context.Context, s Search, spans map[int32]kafka.Span) (map[int32][]*kgo.Record, error) {
-	found := map[int32][]*kgo.Record{}
-	starts, err := a.Locate(ctx, s.Topic, spans, *s.From, nil)
-	for width := int64(s.Limit); len(spans) > 0 && err == nil; width *= 8 {
+// first reads ever longer stretches forwards from starts.
+func (a *Admin) first(ctx context.Context, s Search, spans map[int32]kafka.Span, starts map[int32]int64) (found map[int32][]*kgo.Record, err error) {
+	found, spans, starts = map[int32][]*kgo.Record{}, maps.Clone(spans), maps.Clone(starts)
+	for width := 2 * int64(max(s.Limit, 50)); len(spans) > 0 && err == nil; width = min(8*width, 1<<20) {
 		step := map[int32]kafka.Span{}
 		for partition, span := range spans {
 			step[partition] = kafka.Span{Start: starts[partition], End: min(starts[partition]+width, span.End)}

@@ -8,6 +8,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kgo"
+
 	"github.com/millrace-io/millrace/internal/kafka"
 )
 
@@ -74,7 +76,19 @@ func (a *Admin) Locate(ctx context.Context, topic string, spans map[int32]kafka.
 		}
 		offsets[partition] = min(max(offset, span.Start), span.End)
 	}
-	return offsets, nil
+	if p.kind != atTime {
+		return offsets, nil
+	}
+	// A broker's answer is only a lower bound. It counts transactions' markers, whose times are the clock's and so lie
+	// after those of replayed history.
+	inTime := Search{Topic: topic, Limit: 1, Match: func(r *kgo.Record) bool { return r.Timestamp.UnixMilli() >= p.number }}
+	found, err := a.first(ctx, inTime, spans, offsets)
+	for partition, span := range spans {
+		if offsets[partition] = span.End; len(found[partition]) > 0 {
+			offsets[partition] = found[partition][0].Offset
+		}
+	}
+	return offsets, err
 }
 
 var (

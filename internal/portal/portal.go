@@ -15,6 +15,9 @@ import (
 	"github.com/millrace-io/millrace/internal/restproxy"
 )
 
+// StatePath is where a pipeline's state is served.
+const StatePath = "/state"
+
 // A Config says where to listen. An empty address is a free loopback port.
 type Config struct {
 	// HTTP is for the services, and follows Security's rules.
@@ -30,6 +33,8 @@ type Services struct {
 	// Proxy adds the REST proxy, on the console's cluster and registry.
 	Proxy    bool
 	Registry http.Handler
+	// State is a pipeline's query handler.
+	State http.Handler
 }
 
 // A Server serves both addresses until it is closed.
@@ -85,6 +90,9 @@ func (s *Server) route(services Services) (*http.ServeMux, error) {
 			http.NotFound(w, r)
 		}
 	})
+	if services.State != nil {
+		mux.Handle(StatePath+"/", http.StripPrefix(StatePath, services.State))
+	}
 	if services.Console == nil {
 		return mux, nil
 	}

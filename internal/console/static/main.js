@@ -3,12 +3,14 @@ import {get, h, href, present} from './ui.js';
 import {pipeline, tasks} from './pipeline.js';
 import {group, groups, topic, topics} from './cluster.js';
 import {letters} from './records.js';
+import {state} from './state.js';
 import {schemas, subject} from './schemas.js';
 
 // A page is [its tab, what draws it, milliseconds until it is drawn again].
 const pages = {
   pipeline: ['Pipeline', pipeline, 1000],
   tasks: ['Tasks', tasks, 2000],
+  state: ['State', state],
   letters: ['Dead letters', letters],
   topics: ['Topics', topics, 5000],
   topic: ['Topics', topic],
@@ -21,7 +23,7 @@ const pages = {
 const main = document.querySelector('main');
 const trouble = document.querySelector('#trouble');
 const about = await get('about');
-const tabs = [...(about.app ? ['pipeline', 'tasks'] : []), 'topics', 'groups', 'letters', 'schemas'];
+const tabs = [...(about.app ? ['pipeline', 'tasks', 'state'] : []), 'topics', 'groups', 'letters', 'schemas'];
 let visit = 0;
 
 async function show() {

@@ -18,10 +18,10 @@ export function h(spec, ...children) {
 
 export const present = nodes => [nodes].flat(Infinity).filter(node => node != null && node !== false);
 
-export async function get(path, params = {}) {
-  const reply = await fetch(`api/${path}?${new URLSearchParams(params)}`);
+export async function get(path, params = {}, reviver) {
+  const reply = await fetch(`${path.startsWith('../') ? '' : 'api/'}${path}?${new URLSearchParams(params)}`);
   const isJSON = reply.headers.get('Content-Type')?.includes('json');
-  if (reply.ok) return reply.json();
+  if (reply.ok) return JSON.parse(await reply.text(), reviver);
   throw new Error(isJSON ? (await reply.json()).error : await reply.text());
 }
 
