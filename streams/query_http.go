@@ -28,10 +28,15 @@ func (p *Pipeline) QueryHandler() http.Handler {
 	mux := http.NewServeMux()
 	mux.HandleFunc("POST "+runner.PeerPath, p.runner.ServePeer)
 	mux.HandleFunc("GET /{$}", func(w http.ResponseWriter, _ *http.Request) {
-		stores := []map[string]string{}
+		type store struct {
+			Kind     string `json:"kind"`
+			Name     string `json:"name"`
+			Windowed bool   `json:"windowed,omitempty"`
+		}
+		stores := []store{}
 		for _, n := range p.runner.Nodes() {
 			if n.Store != nil && n.Store.Reader != nil {
-				stores = append(stores, map[string]string{"name": n.Name, "kind": n.Kind})
+				stores = append(stores, store{n.Kind, n.Name, readerOf(p, n).open.Merge != nil})
 			}
 		}
 		reply(w, map[string]any{"stores": stores}, nil)
