@@ -28,6 +28,7 @@ import (
 var (
 	faultCount = flag.Int("faults", 60, "how many faults each run injects")
 	seed       = flag.Uint64("seed", 0, "the seed; 0 picks one")
+	overflow   = flag.Bool("overflow", false, "start with producer epochs that are about to run out, which takes a while")
 	kafkaNodes = flag.Int("kafka-nodes", 1, "the size of the Kafka cluster")
 	kafkaPort  = flag.Int("kafka-port", 19692, "its first port; it takes 100 above that too")
 )
@@ -105,6 +106,9 @@ func play(t *testing.T, node string, brokers []*process, count int, faults []fau
 	chosen, started := *seed, time.Now()
 	if chosen == 0 {
 		chosen = rand.Uint64N(1e9)
+	}
+	if *overflow {
+		ageProducers(t, brokers[0])
 	}
 	w := newWorld(t, node, brokers, chosen)
 	defer func() {

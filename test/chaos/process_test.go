@@ -46,9 +46,15 @@ func (p *process) start() {
 		p.t.Error(err)
 		return
 	}
-	cmd, exited := exec.Command(p.args[0], p.args[1:]...), make(chan struct{})
+	ctx, cancel := context.WithCancel(context.Background())
+	if deadline, ok := p.t.Deadline(); ok { // a test that times out runs no clean-up
+		time.AfterFunc(time.Until(deadline)-2*time.Second, cancel)
+	}
+	cmd, exited := exec.CommandContext(ctx, p.args[0], p.args[1:]...), make(chan struct{})
+	context.AfterFunc(ctx, func() { _ = log.Close() })
 	cmd.Stdout, cmd.Stderr, cmd.Env = log, log, append(os.Environ(), p.env...)
 	if err := cmd.Start(); err != nil {
+		cancel()
 		p.t.Error(err)
 		return
 	}
@@ -56,7 +62,7 @@ func (p *process) start() {
 	go func() {
 		err := cmd.Wait()
 		fmt.Fprintln(log, time.Now().Format("15:04:05.000"), "-- exited:", err)
-		_ = log.Close()
+		cancel()
 		close(exited)
 	}()
 }

@@ -20,6 +20,8 @@ import (
 
 const copies, sessionTimeout = 3, 2 * time.Second
 
+func copyName(i int) string { return fmt.Sprint("copy-", i) }
+
 // A world is one run's processes, with the traps that wait for their requests.
 type world struct {
 	t               *testing.T
@@ -59,7 +61,7 @@ func newWorld(t *testing.T, node string, brokers []*process, seed uint64) *world
 	}
 	w.oracle = newOracle(t, addresses, seed)
 	for i := range copies {
-		w.copies = append(w.copies, newProcess(t, fmt.Sprint("copy-", i)))
+		w.copies = append(w.copies, newProcess(t, copyName(i)))
 	}
 	p, err := proxy.Start(addresses, w.handle)
 	require.NoError(t, err)

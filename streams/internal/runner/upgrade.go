@@ -7,10 +7,12 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/millrace-io/millrace/internal/batch"
+	"github.com/millrace-io/millrace/internal/kafka"
 	"github.com/millrace-io/millrace/internal/manifest"
 	"github.com/millrace-io/millrace/streams/internal/flow"
 	"github.com/millrace-io/millrace/streams/internal/plan"
@@ -65,6 +67,12 @@ func (r *Runner) checkTopics(ctx context.Context, c *catalog, deployed *manifest
 	replaced := func(topic string) bool {
 		was, known := deployed.TopicIDs[topic]
 		return known && was != c.hexID(topic)
+	}
+	if missing := slices.DeleteFunc(r.plan.TopicNames(r.App), func(topic string) bool { return !replaced(topic) || c.get(topic).Leaders != nil }); len(missing) > 0 {
+		// A new topic takes a moment to reach every broker.
+		if err := firstError(kafka.Sleep(ctx, 500*time.Millisecond), c.learn(ctx, missing...)); err != nil {
+			return err
+		}
 	}
 	offsetsOf := func(topics ...string) (map[partition]task.Offset, error) {
 		if partitions := c.partitions(topics...); len(partitions) > 0 {
