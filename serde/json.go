@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/segmentio/encoding/json"
+	"golang.org/x/sys/cpu"
 )
 
 // maxJSONDepth is encoding/json's limit. The decoder recurses, so deeper input would exhaust the stack.
@@ -66,6 +67,7 @@ type jsonCodec[T any] struct {
 	nullable bool
 	standard *stdjson.Encoder // nil unless T needs it
 	buffer   bytes.Buffer
+	_        cpu.CacheLinePad // or it could share a line with another task's, on another core
 }
 
 func (c *jsonCodec[T]) encode(dst []byte) ([]byte, error) {

@@ -31,7 +31,7 @@ func NewMap[K comparable, V any](cache *Cache, space Space, keys Keys[K], values
 func decodedBytes(encodedBytes int) int { return 2*encodedBytes + 16 }
 
 func (m *keyed[K, V]) init(cache *Cache, space Space, keys Keys[K], codec serde.Codec[V]) {
-	m.keys, m.space, m.codec = keys, space, codec
+	m.keys, m.space, m.codec, m.scratch = keys, space, codec, make([]byte, 0, 128)
 	m.name = func(key []byte) string {
 		if k, err := keys.Decode(key); err == nil {
 			return Describe(k)

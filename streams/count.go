@@ -1,6 +1,8 @@
 package streams
 
 import (
+	"golang.org/x/sys/cpu"
+
 	"github.com/millrace-io/millrace/serde"
 	"github.com/millrace-io/millrace/streams/internal/flow"
 )
@@ -30,7 +32,10 @@ func (w WindowedStream[K, V]) Count(name string) Windows[K, int64] {
 func erase[K comparable, V any](e edge[K, V]) edge[K, any] {
 	values := erasedSerde{storedAs(e.values), func(site serde.Site) serde.Codec[any] { return &erasedCodec[V]{typed: e.values.Codec(site)} }}
 	return edge[K, any]{g: e.g, node: e.node, lane: e.lane, values: values, place: e.place, adapt: func(emit any) any {
-		erased, held := emit.(flow.Emit[K, any]), new(V)
+		erased, held := emit.(flow.Emit[K, any]), &new(struct {
+			v V
+			_ cpu.CacheLinePad
+		}).v
 		emit = flow.Emit[K, V](func(c *flow.Context, key K, value V) error {
 			*held = value
 			return erased(c, key, held)

@@ -13,7 +13,8 @@ import (
 
 const (
 	// standard keeps a process's resident memory under 400 MiB.
-	standard = 360 << 20
+	standard     = 360 << 20
+	leastGarbage = 64 << 20
 	// unlimited is below what cgroup v1 shows when there is no limit.
 	unlimited = 1 << 60
 )
@@ -30,27 +31,27 @@ func Default() int64 {
 	return standard
 }
 
-// Limit has Go's collector use the budget and keep to it, until ctx ends. GOMEMLIMIT and GOGC, if set, stand.
+// Limit has Go's collector keep to the budget, until ctx ends. It leaves the collector alone if GOMEMLIMIT or GOGC is set.
 //
-// A program's own data may outgrow the budget. The limit then follows it, as the collector would otherwise run
-// without pause.
+// A cycle's cost goes by the pointers in the heap, not by its size, so the garbage allowed between cycles does too.
+// A program's own data may outgrow the budget. The limit then follows it, or the collector would run without pause.
 func Limit(ctx context.Context, budget int64) {
-	if os.Getenv("GOMEMLIMIT") != "" {
+	if os.Getenv("GOMEMLIMIT")+os.Getenv("GOGC") != "" {
 		return
 	}
 	preferHugePages(budget)
-	if os.Getenv("GOGC") == "" {
-		defer debug.SetGCPercent(debug.SetGCPercent(400))
-	}
+	defer debug.SetGCPercent(debug.SetGCPercent(100))
 	defer debug.SetMemoryLimit(debug.SetMemoryLimit(budget))
-	live := []metrics.Sample{{Name: "/gc/heap/live:bytes"}}
-	for tick := time.Tick(time.Second); ; {
+	samples := []metrics.Sample{{Name: "/gc/heap/live:bytes"}, {Name: "/gc/scan/heap:bytes"}}
+	for tick := time.Tick(250 * time.Millisecond); ; {
+		metrics.Read(samples)
+		live, pointers := max(int64(samples[0].Value.Uint64()), 8<<20), int64(samples[1].Value.Uint64())
+		debug.SetGCPercent(int(min(100*max(leastGarbage, 8*pointers)/live, 400)))
+		debug.SetMemoryLimit(max(budget, live*5/4))
 		select {
 		case <-ctx.Done():
 			return
 		case <-tick:
-			metrics.Read(live)
-			debug.SetMemoryLimit(max(budget, int64(live[0].Value.Uint64())*5/4))
 		}
 	}
 }

@@ -1,13 +1,21 @@
 // Package minheap is a priority queue ordered by an int64. It exists because container/heap boxes every item.
 package minheap
 
-import "math"
+import (
+	"math"
+	"slices"
+)
 
 // fanOut children share a cache line or two, and halve the depth of a binary heap.
 const fanOut = 4
 
 // A Heap returns its items lowest priority first. The zero Heap is empty.
-type Heap[T any] struct{ nodes []node[T] }
+type Heap[T any] struct {
+	nodes []node[T]
+	// Times mostly come in order. Those that do wait in run, from first on, where they cost no sifting.
+	run   []node[T]
+	first int
+}
 
 type node[T any] struct {
 	priority int64
@@ -15,10 +23,17 @@ type node[T any] struct {
 }
 
 // Len returns the number of items.
-func (h *Heap[T]) Len() int { return len(h.nodes) }
+func (h *Heap[T]) Len() int { return len(h.nodes) + len(h.run) - h.first }
+
+func (h *Heap[T]) runIsNext() bool {
+	return h.first < len(h.run) && (len(h.nodes) == 0 || h.run[h.first].priority <= h.nodes[0].priority)
+}
 
 // Min returns the lowest priority, or math.MaxInt64 if the heap is empty.
 func (h *Heap[T]) Min() int64 {
+	if h.runIsNext() {
+		return h.run[h.first].priority
+	}
 	if len(h.nodes) == 0 {
 		return math.MaxInt64
 	}
@@ -27,6 +42,10 @@ func (h *Heap[T]) Min() int64 {
 
 // Push adds an item.
 func (h *Heap[T]) Push(priority int64, item T) {
+	if n := len(h.run); n == 0 || h.run[n-1].priority <= priority {
+		h.run = append(h.run, node[T]{priority, item})
+		return
+	}
 	at := len(h.nodes)
 	h.nodes = append(h.nodes, node[T]{})
 	for at > 0 && h.nodes[(at-1)/fanOut].priority > priority {
@@ -37,6 +56,13 @@ func (h *Heap[T]) Push(priority int64, item T) {
 
 // Pop removes an item with the lowest priority. The heap must not be empty.
 func (h *Heap[T]) Pop() (int64, T) {
+	if h.runIsNext() {
+		top := h.run[h.first]
+		if h.first++; 2*h.first >= len(h.run) {
+			h.run, h.first = slices.Delete(h.run, 0, h.first), 0
+		}
+		return top.priority, top.item
+	}
 	n := len(h.nodes) - 1
 	top, last, nodes := h.nodes[0], h.nodes[n], h.nodes
 	at := 0
@@ -59,4 +85,9 @@ func (h *Heap[T]) Pop() (int64, T) {
 }
 
 // Peek returns the item that Pop would. The heap must not be empty.
-func (h *Heap[T]) Peek() T { return h.nodes[0].item }
+func (h *Heap[T]) Peek() T {
+	if h.runIsNext() {
+		return h.run[h.first].item
+	}
+	return h.nodes[0].item
+}

@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"sync"
 
+	"golang.org/x/sys/cpu"
+
 	"github.com/millrace-io/millrace/internal/batch"
 )
 
@@ -37,6 +39,7 @@ type Output struct {
 type part struct {
 	builder batch.Builder
 	batches []batch.Batch
+	_       cpu.CacheLinePad // or it could share a line with another task's, on another core
 }
 
 var (

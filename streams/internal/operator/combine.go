@@ -5,6 +5,8 @@ import (
 	"slices"
 	"unsafe"
 
+	"golang.org/x/sys/cpu"
+
 	"github.com/millrace-io/millrace/internal/bytemap"
 	"github.com/millrace-io/millrace/internal/typeinfo"
 	"github.com/millrace-io/millrace/serde"
@@ -71,6 +73,7 @@ type combiner[K comparable, V, A any] struct {
 	bytes   int
 	held    int64
 	scratch []byte
+	_       cpu.CacheLinePad // or it could share a line with another task's, on another core
 }
 
 type partials[A any] struct {
@@ -88,7 +91,7 @@ type partial[A any] struct {
 func Combine[K comparable, V, A any](b *flow.Builder, keys state.Keys[K], fold Fold[V, A], spec window.Spec, enabled bool) flow.Emit[K, V] {
 	m := &combiner[K, V, A]{
 		id: b.ID, keys: keys, fold: newFolder(fold), spec: spec, clock: b.Clock, out: flow.Outlet[K, Parcel[V, A]](b, 0),
-		slices: map[int64]*partials[A]{}, grows: typeinfo.HoldsReferences[A](), held: flow.Never,
+		slices: map[int64]*partials[A]{}, grows: typeinfo.HoldsReferences[A](), held: flow.Never, scratch: make([]byte, 0, 128),
 	}
 	if !enabled || spec.Kind == window.Sliding || spec.Kind == window.Session {
 		return m.alone

@@ -7,6 +7,7 @@ import (
 	"fmt"
 
 	"github.com/twmb/franz-go/pkg/kgo"
+	"golang.org/x/sys/cpu"
 
 	"github.com/millrace-io/millrace/serde"
 	"github.com/millrace-io/millrace/state"
@@ -68,6 +69,7 @@ type decoder[K comparable, V any] struct {
 	murmur2 Murmur2
 	key     K
 	value   V
+	_       cpu.CacheLinePad // or it could share a line with another task's, on another core
 }
 
 func (d *decoder[K, V]) Decode(c *flow.Context, key, value []byte) (err error) {
@@ -158,6 +160,7 @@ type writer[K comparable, V any] struct {
 	murmur2 Murmur2
 	stale   []string // headers that name the schema of an earlier encoding
 	scratch []byte
+	_       cpu.CacheLinePad // or it could share a line with another task's, on another core
 }
 
 func (s Sink[K, V]) writer(id int, site serde.Site) *writer[K, V] {

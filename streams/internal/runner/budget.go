@@ -32,7 +32,7 @@ func (b *budget) mayPrompt() bool {
 }
 
 // turnLength is how long one turn may keep others waiting.
-const turnLength = 20 * time.Millisecond
+const turnLength = 50 * time.Millisecond
 
 // turns let only as many goroutines compute at once as there are cores. Without them a thousand busy tasks would stand
 // in the scheduler's queue before every heartbeat and commit.

@@ -15,8 +15,8 @@ import (
 	"github.com/millrace-io/millrace/streams/internal/plan"
 )
 
-// sliceWork is how many records and timers one Run takes at most: a few milliseconds' worth.
-const sliceWork = 8192
+// sliceWork is how many records and timers one Run takes at most: enough to repay a cold processor cache.
+const sliceWork = 32768
 
 // An Env is what the tasks of one process share.
 type Env struct {
@@ -70,7 +70,7 @@ func New(ctx context.Context, env *Env, start Start) (*Task, error) {
 		env: env, id: start.ID, piece: env.Pieces[start.ID.Piece], notify: start.Notify, outputs: map[string]*flow.Output{},
 		lastActive: start.Now, trustAt: start.Now + distrust,
 	}
-	t.c.Host, t.c.Ctx, t.c.Partition, t.c.Now, t.c.Entered = host{t}, ctx, start.ID.Partition, start.Now, make([]int64, len(env.Nodes))
+	t.c.Host, t.c.Ctx, t.c.Partition, t.c.Now, t.c.Entered = host{t}, ctx, start.ID.Partition, start.Now, make([]int64, len(env.Nodes), len(env.Nodes)+16) // with room to keep its cache lines to itself
 	for i, in := range env.Inputs(start.ID) {
 		t.inputs = append(t.inputs, newInput(in, start.Offsets[i], start.Now))
 	}
