@@ -7,6 +7,8 @@ import (
 	"sync"
 	"time"
 	"unsafe"
+
+	"google.golang.org/protobuf/proto"
 )
 
 // maxDepth turns a value that refers to itself into a panic that can be recovered; a stack overflow cannot.
@@ -67,6 +69,13 @@ func planFor(t reflect.Type, detach bool) plan {
 }
 
 func compile(t reflect.Type, detach bool) plan {
+	if t.Kind() == reflect.Pointer && t.Implements(reflect.TypeFor[proto.Message]()) { // it points to its type's description
+		return func(p unsafe.Pointer, _ int) {
+			if v := reflect.NewAt(t, p).Elem(); !v.IsNil() {
+				v.Set(reflect.ValueOf(proto.Clone(v.Interface().(proto.Message))))
+			}
+		}
+	}
 	switch t.Kind() {
 	case reflect.String:
 		if detach {

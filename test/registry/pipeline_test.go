@@ -10,6 +10,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 	"github.com/twmb/franz-go/pkg/kgo"
+	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/millrace-io/millrace/broker"
 	"github.com/millrace-io/millrace/broker/brokertest"
@@ -19,6 +20,7 @@ import (
 	"github.com/millrace-io/millrace/serde"
 	"github.com/millrace-io/millrace/serde/avro"
 	"github.com/millrace-io/millrace/serde/jsonschema"
+	"github.com/millrace-io/millrace/serde/protobuf"
 	"github.com/millrace-io/millrace/streams"
 )
 
@@ -195,17 +197,17 @@ func TestStateInAvroOutlivesAChangeOfItsStruct(t *testing.T) {
 
 func TestSerdesServeInTables(t *testing.T) {
 	w := newWorld(t)
-	messages := streams.NewTopic("messages", serde.String(), avro.Of[*account]())
+	messages := streams.NewTopic("messages", serde.String(), protobuf.Of[*durationpb.Duration]())
 	documents := streams.NewTopic("documents", serde.String(), jsonschema.FromSchema[account](`{"type":"object"}`))
 	records := streams.NewTopic("records", serde.String(), avro.Generic())
 	out := streams.NewTopic("out", serde.String(), serde.String())
-	produce(w, messages, map[string]*account{"k": {1}})
+	produce(w, messages, map[string]*durationpb.Duration{"k": {Seconds: 1}})
 	produce(w, documents, map[string]account{"k": {2}})
 	produce(w, records, map[string]avro.Record{"k": {Schema: `"long"`, Value: int64(3)}})
 
 	topology := streams.NewTopology()
-	two := streams.JoinTables(messages.Table(topology), documents.Table(topology), "two", func(d *account, a account) string {
-		return fmt.Sprint(d.ID, a.ID)
+	two := streams.JoinTables(messages.Table(topology), documents.Table(topology), "two", func(d *durationpb.Duration, a account) string {
+		return fmt.Sprint(d.GetSeconds(), a.ID)
 	})
 	streams.JoinTables(two, records.Table(topology), "three", func(s string, r avro.Record) string { return fmt.Sprint(s, " ", r.Value) }).To(out)
 	require.NoError(t, w.drain(topology))
