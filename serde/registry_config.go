@@ -1,12 +1,8 @@
 package serde
 
 import (
-	"cmp"
-	"crypto/tls"
-	"crypto/x509"
 	"errors"
 	"flag"
-	"fmt"
 	"log/slog"
 	"net/http"
 	"net/http/httptest"
@@ -18,6 +14,7 @@ import (
 	"github.com/twmb/franz-go/pkg/sr"
 
 	"github.com/millrace-io/millrace/internal/envflag"
+	"github.com/millrace-io/millrace/internal/tlsfiles"
 )
 
 // requestTimeout bounds one attempt at a call.
@@ -83,7 +80,7 @@ func (c RegistryConfig) client() (*sr.Client, error) {
 		}
 		urls = append(urls, u.String())
 	}
-	secure, err := c.tls()
+	secure, err := tlsfiles.Load(c.CAFile, c.CertFile, c.KeyFile)
 	if err != nil {
 		return nil, err
 	}
@@ -98,27 +95,6 @@ func (c RegistryConfig) client() (*sr.Client, error) {
 		options = append(options, sr.BearerToken(strings.TrimSpace(c.Token)))
 	}
 	return sr.NewClient(options...)
-}
-
-func (c RegistryConfig) tls() (*tls.Config, error) {
-	config := &tls.Config{}
-	if c.CAFile != "" {
-		pem, err := os.ReadFile(c.CAFile)
-		if err != nil {
-			return nil, err
-		}
-		if config.RootCAs = x509.NewCertPool(); !config.RootCAs.AppendCertsFromPEM(pem) {
-			return nil, fmt.Errorf("%s holds no PEM certificate", c.CAFile)
-		}
-	}
-	if c.CertFile != "" || c.KeyFile != "" {
-		certificate, err := tls.LoadX509KeyPair(c.CertFile, cmp.Or(c.KeyFile, c.CertFile))
-		if err != nil {
-			return nil, fmt.Errorf("the client certificate: %w", err)
-		}
-		config.Certificates = []tls.Certificate{certificate}
-	}
-	return config, nil
 }
 
 type inProcess struct{ handler http.Handler }

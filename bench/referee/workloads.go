@@ -18,6 +18,7 @@ type workload struct {
 
 var workloads = map[string]workload{
 	"filter-map":      {records: 24_000_000, generate: filterMap},
+	"filter-map-avro": {records: 24_000_000, generate: filterMapAvro},
 	"aggregate":       {records: 15_000_000, table: true, generate: aggregate(500_000)},
 	"aggregate-large": {records: 12_000_000, table: true, generate: aggregate(10_000_000)},
 	"window":          {records: 12_000_000, generate: window},
@@ -52,13 +53,15 @@ func (f *feed) eventTime(i int) int64 {
 	return f.epoch + int64(i/eventsPerMilli) - f.rand.Int64N(500)
 }
 
-func filterMap(f *feed, n int) {
+func filterMap(f *feed, n int) { filterMapAs(bid.json, f, n) }
+
+func filterMapAs(encode func(bid) []byte, f *feed, n int) {
 	for i := range n {
 		b := newBid(f.rand, f.key(1_000_000), f.eventTime(i))
-		f.send("in", decimal(b.auction), b.json(), b.time)
+		f.send("in", decimal(b.auction), encode(b), b.time)
 		if b.price%4 != 0 {
 			b.price *= 2
-			f.expect(decimal(b.auction), b.json())
+			f.expect(decimal(b.auction), encode(b))
 		}
 	}
 }

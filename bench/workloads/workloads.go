@@ -6,11 +6,13 @@ import (
 	"time"
 
 	"github.com/millrace-io/millrace/serde"
+	"github.com/millrace-io/millrace/serde/avro"
 	"github.com/millrace-io/millrace/streams"
 )
 
 var workloads = map[string]func(*streams.Topology, names){
 	"filter-map":      filterMap,
+	"filter-map-avro": filterMapAvro,
 	"aggregate":       aggregate,
 	"aggregate-large": aggregate,
 	"window":          window,
@@ -43,9 +45,19 @@ func bids(t *streams.Topology, id names) streams.Stream[string, bid] {
 	return topic[bid](id, "in").Stream(t)
 }
 
-func filterMap(t *streams.Topology, id names) {
-	kept := bids(t, id).Filter(func(b bid) bool { return b.Price%4 != 0 })
-	streams.Map(kept, func(b bid) bid { b.Price *= 2; return b }).To(topic[bid](id, "out"))
+func filterMap(t *streams.Topology, id names) { filterMapAs(serde.JSON[bid](), t, id) }
+
+const bidSchema = `{"type":"record","name":"Bid","fields":[{"name":"auction","type":"long"},{"name":"bidder","type":"long"},
+{"name":"price","type":"long"},{"name":"channel","type":"string"},{"name":"url","type":"string"},{"name":"time","type":"long"}]}`
+
+func filterMapAvro(t *streams.Topology, id names) {
+	filterMapAs(avro.FromSchema[bid](bidSchema), t, id)
+}
+
+func filterMapAs(values serde.Serde[bid], t *streams.Topology, id names) {
+	in, out := streams.NewTopic(string(id)+".in", serde.String(), values), streams.NewTopic(string(id)+".out", serde.String(), values)
+	kept := in.Stream(t).Filter(func(b bid) bool { return b.Price%4 != 0 })
+	streams.Map(kept, func(b bid) bid { b.Price *= 2; return b }).To(out)
 }
 
 type stats struct {
