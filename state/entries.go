@@ -30,6 +30,7 @@ const (
 	absent                         // deleted, or known not to exist
 	logged                         // the changelog has a row for it
 	hiding                         // its delete was sealed, and the store may still have the row
+	woken                          // in this epoch, and changed in no other way
 	used                           // since the eviction hand last passed
 )
 
@@ -131,7 +132,15 @@ func (m *entries[V]) touch(e *Entry[V]) {
 		e.epoch = m.cache.epoch
 		m.changes = append(m.changes, e.id)
 	}
-	e.flags |= changed | used
+	e.flags = e.flags&^woken | changed | used
+}
+
+// touchWake is touch for a change to the wake time alone.
+func (m *entries[V]) touchWake(e *Entry[V]) {
+	if e.flags&changed == 0 {
+		m.touch(e)
+		e.flags |= woken
+	}
 }
 
 func (m *entries[V]) reweigh(e *Entry[V], encodedBytes int) {

@@ -75,11 +75,11 @@ func (m *Map[K, V]) Key(e *Entry[V]) (K, error) { return m.keys.Decode(m.table.K
 // and asks again, which is cheaper than moving a stored time on every change.
 func (m *Map[K, V]) WakeBy(e *Entry[V], at int64) {
 	if m.schedule(e, at) {
-		m.touch(e)
+		m.touchWake(e)
 	}
 }
 
-// Due returns the entry with the earliest wake time up to now, for changing, and clears that time. Nil means none.
+// Due returns the entry with the earliest wake time up to now, and clears that time. Nil means none.
 func (m *Map[K, V]) Due(now int64) (e *Entry[V], at int64, err error) { return m.due(now) }
 
 // ReportDeletes makes EachChange include entries that came and went within the epoch, which others may have read.
@@ -88,6 +88,9 @@ func (m *Map[K, V]) ReportDeletes() { m.reportsDeletes = true }
 // EachChange calls f for every entry that was changed or deleted in this epoch. f must not use the map.
 func (m *Map[K, V]) EachChange(f func(K, *Entry[V]) error) error {
 	for e := range m.changed() {
+		if e.flags&woken != 0 {
+			continue
+		}
 		key, err := m.Key(e)
 		if err == nil {
 			err = f(key, e)

@@ -101,7 +101,7 @@ func (m *entries[V]) due(now int64) (e *Entry[V], at int64, err error) {
 			_, id := w.hot.Pop()
 			if e = m.table.At(id); e != nil && e.wake == at {
 				e.wake = Never
-				m.touch(e)
+				m.touchWake(e)
 				return e, at, nil
 			}
 		case w.cold.Min():

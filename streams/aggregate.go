@@ -108,7 +108,7 @@ func Regroup[K, G comparable, V, A any](t Table[K, V], name string, groupOf func
 	g := t.e.g
 	s, sent := newStorage[G](g, serde.For[A]()), operator.Storage[K, V]{Keys: keysOf[K](g), Values: t.values}
 	n := stateful[K]("Retract", name+"-sent", "", storedAs(serde.Serde[G](s.Keys)), storedAs(t.values))
-	n.Relays = true
+	t.e.node.Every = true // or which groups exist would depend on where epochs end
 	follow[K, flow.Change[V], V](t.e, n, func(b *flow.Builder) flow.Emit[K, flow.Change[V]] {
 		return operator.Regroup(b, sent, s.Keys, groupOf)
 	})
@@ -129,7 +129,8 @@ func Regroup[K, G comparable, V, A any](t Table[K, V], name string, groupOf func
 	return storedTable(e, s)
 }
 
-// Dedupe drops a record if one with the same key was passed on less than within before it, in event time.
+// Dedupe drops a record if one with the same key, less than within away in event time, was passed on.
+// That one is forgotten once event time is within past it.
 func (s Stream[K, V]) Dedupe(name string, within time.Duration) Stream[K, V] {
 	return dedupe(s, name, func(key K, _ V) K { return key }, within)
 }

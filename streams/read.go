@@ -9,6 +9,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/millrace-io/millrace/internal/deadletter"
+	"github.com/millrace-io/millrace/internal/typeinfo"
 	"github.com/millrace-io/millrace/serde"
 	"github.com/millrace-io/millrace/streams/internal/flow"
 )
@@ -48,6 +49,21 @@ func (t Topic[K, V]) ReadAll(ctx context.Context, c Config, each func(Message[K,
 		}
 		return each(m)
 	})
+}
+
+// ReadTable is [Topic.ReadAll] for each key's last value. A deleted key is left out.
+func (t Topic[K, V]) ReadTable(ctx context.Context, c Config) (map[K]V, error) {
+	table, isNil := map[K]V{}, typeinfo.IsNil[V]()
+	err := t.ReadAll(ctx, c, func(m Message[K, V]) error {
+		if table[m.Key] = m.Value; m.Deleted || isNil(m.Value) {
+			delete(table, m.Key)
+		}
+		return nil
+	})
+	if err != nil {
+		return nil, err
+	}
+	return table, nil
 }
 
 // A DeadLetter is a record that could not be processed, with where it came from and why.

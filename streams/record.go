@@ -32,7 +32,7 @@ func (m Metadata) HasKey() bool { return !m.meta.NullKey }
 func (m Metadata) Window() Window { return windowOf(m.meta) }
 
 // Position returns where the input record was read, which may be a repartition topic.
-// ok is false for a result that time or the end of an epoch brought about.
+// ok is false for a result that time, the end of an epoch or a call of MapAsync brought about.
 func (m Metadata) Position() (topic string, partition int32, offset int64, ok bool) {
 	if m.origin == nil {
 		return "", 0, 0, false

@@ -3,6 +3,7 @@ package streams
 import (
 	"time"
 
+	"github.com/millrace-io/millrace/internal/typeinfo"
 	"github.com/millrace-io/millrace/serde"
 	"github.com/millrace-io/millrace/streams/internal/flow"
 	"github.com/millrace-io/millrace/streams/internal/operator"
@@ -49,10 +50,13 @@ func materialize[K comparable, V any](e edge[K, flow.Change[V]], kind, name stri
 	}), s)
 }
 
-// ToTable keeps each key's last value.
+// ToTable keeps each key's last value. A nil pointer, slice or map is a delete.
 func ToTable[K comparable, V any](s Stream[K, V], name string) Table[K, V] {
 	e := mapValues(s.e, "Upsert", func(_ int, out flow.Emit[K, flow.Change[V]]) flow.Emit[K, V] {
-		return func(c *flow.Context, key K, value V) error { return out(c, key, flow.Change[V]{Value: value}) }
+		isNil := typeinfo.IsNil[V]()
+		return func(c *flow.Context, key K, value V) error {
+			return out(c, key, flow.Change[V]{Value: value, Deleted: isNil(value)})
+		}
 	})
 	if e.values = operator.Changes(s.e.values); e.place == nil {
 		e = repartition(e, move[K, flow.Change[V]]{name: name, table: true, carries: []stored{storedAs(s.e.values)}})

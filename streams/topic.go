@@ -135,8 +135,8 @@ func Global[K comparable, V any](t Topic[K, V], top *Topology) GlobalTable[K, V]
 }
 
 // Versioned reads a topic as a table that also knows its past. A stream joined with it gets each key's value as of
-// the record's own time, whatever the order of arrival. A record further back than history is late.
-// It serves joins from streams only.
+// the record's own time, whatever the order of arrival. A record is late if it lies more than history behind both the
+// table and its own stream. The table serves joins from streams only.
 func Versioned[K comparable, V any](t Topic[K, V], top *Topology, history time.Duration) VersionedTable[K, V] {
 	g, name := top.graph(), t.spec.Name+"-versions"
 	if history <= 0 {

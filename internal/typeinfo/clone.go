@@ -35,6 +35,16 @@ func Detach[T any]() Copy[T] { return newCopy[T](true) }
 // HoldsReferences reports whether a T can point to other memory, strings included.
 func HoldsReferences[T any]() bool { return planFor(reflect.TypeFor[T](), true) != nil }
 
+// IsNil returns the test for a nil pointer, slice or map. No value of another kind passes it.
+func IsNil[T any]() func(T) bool {
+	switch reflect.TypeFor[T]().Kind() {
+	case reflect.Pointer, reflect.Slice, reflect.Map:
+		return func(v T) bool { return *(*unsafe.Pointer)(unsafe.Pointer(&v)) == nil } // each starts with its address
+	default:
+		return func(T) bool { return false }
+	}
+}
+
 func newCopy[T any](detach bool) Copy[T] {
 	fix := planFor(reflect.TypeFor[T](), detach)
 	if fix == nil {

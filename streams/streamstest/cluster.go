@@ -149,10 +149,10 @@ func (c *cluster) run(mayCrash bool) error {
 			c.crash()
 			return err
 		case busy && mayCrash && c.sometimes(12):
-			if c.crash(); c.dir == "" || c.sometimes(8) {
+			if c.crash(); c.dir == "" || c.sometimes(30) {
 				err = c.shutDown()
 			}
-		case busy && c.dir != "" && c.sometimes(4):
+		case busy && c.dir != "" && c.sometimes(16):
 			err = c.db.Checkpoint()
 		case !busy && calling:
 			<-c.notified

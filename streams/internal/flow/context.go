@@ -100,7 +100,9 @@ type Context struct {
 	Ctx context.Context
 	// Origin is nil when time or the end of an epoch caused the work.
 	Origin *Origin
-	// Subject names the key of such work, for errors. It may be nil.
+	// Call is the idempotency key of the outside call whose result caused the work, or nil.
+	Call []byte
+	// Subject names the key of work without an origin, for errors. It may be nil.
 	Subject   fmt.Stringer
 	Partition int32
 	// Now is the wall clock.

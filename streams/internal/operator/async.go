@@ -66,8 +66,8 @@ type async[K comparable, V, R any] struct {
 
 	loaded     bool
 	nextNumber int64
-	lastOrigin flow.Origin
-	ordinal    int64                // of the record among those that came of lastOrigin
+	lastCause  string
+	ordinal    int64                // of the record among those that came of lastCause
 	last       map[K]*call[K, V, R] // each key's newest call
 	ready      []*call[K, V, R]
 	times      minheap.Heap[*call[K, V, R]]
@@ -134,18 +134,21 @@ func (a *async[K, V, R]) add(c *flow.Context, key K, value V) error {
 
 // identify gives a request an idempotency key that is the same if its record is processed again.
 func (a *async[K, V, R]) identify(c *flow.Context, r *request[K, V]) {
-	var text []byte
-	if o := c.Origin; o == nil {
-		r.origin.Partition, r.origin.Offset = c.Partition, -1
-		text = fmt.Appendf(nil, "%s %d %v %q %q", a.name, c.Time, c.Window, flow.Show(r.key), flow.Show(r.value))
-	} else {
+	var cause string
+	r.origin.Partition, r.origin.Offset = c.Partition, -1
+	switch o := c.Origin; {
+	case o != nil:
 		r.origin.Topic, r.origin.Partition, r.origin.Offset = o.Topic, o.Partition, o.Offset
-		if a.ordinal++; a.lastOrigin.Topic != o.Topic || a.lastOrigin.Offset != o.Offset {
-			a.lastOrigin, a.ordinal = r.origin, 0
-		}
-		text = fmt.Appendf(nil, "%s %s %d %d %d %d", a.name, o.Topic, o.Partition, o.Offset, o.Time, a.ordinal)
+		cause = fmt.Sprintf("%s %d %d %d", o.Topic, o.Partition, o.Offset, o.Time)
+	case c.Call != nil:
+		cause = string(c.Call)
+	default:
+		cause = fmt.Sprintf("%d %v %q %q", c.Time, c.Window, flow.Show(r.key), flow.Show(r.value))
 	}
-	sum := sha256.Sum256(text)
+	if a.ordinal++; cause != a.lastCause {
+		a.lastCause, a.ordinal = cause, 0
+	}
+	sum := sha256.Sum256(fmt.Appendf(nil, "%s %s %d", a.name, cause, a.ordinal))
 	r.id = [16]byte(sum[:])
 }
 
@@ -264,7 +267,10 @@ func (a *async[K, V, R]) finish(c *flow.Context, done *call[K, V, R]) error {
 	}
 	c.Meta, c.Step, c.Origin = done.meta, a.id, nil
 	if done.err == nil {
-		return a.out(c, done.key, done.result)
+		c.Call = done.id[:]
+		err = a.out(c, done.key, done.result)
+		c.Call = nil
+		return err
 	}
 	origin := &done.origin
 	origin.Derived = true

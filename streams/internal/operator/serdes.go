@@ -59,7 +59,7 @@ func Resolve[T any](s serde.Serde[T]) serde.Serde[T] {
 	return s
 }
 
-// nothing encodes the value of an entry whose time says it all.
+// nothing encodes the value of a row whose time says it all.
 var nothing = codec[struct{}]{
 	func(dst []byte, _ struct{}) ([]byte, error) { return dst, nil },
 	func([]byte) (struct{}, error) { return struct{}{}, nil },

@@ -40,6 +40,7 @@ type Node struct {
 	Joins   bool // and from all its inputs
 	Ordered bool // its result depends on the order of its inputs' records
 	Timed   bool // it has a clock
+	AsOf    bool // it reads the past of its second input, whose clock therefore waits for the first
 	// CloseWhenIdle lets its clock follow the wall clock after this long without input.
 	CloseWhenIdle time.Duration
 

@@ -120,7 +120,7 @@ func (in *input) unread() bool {
 // nextTime returns when the input's next record is, as far as the order of inputs goes.
 func (in *input) nextTime() int64 {
 	switch {
-	case in.hasHead && in.Node.Source.Table: // an earlier change may lie behind one from a faster sender
+	case in.hasHead && in.Node.Source.Table && in.senders > 1: // an earlier change may lie behind one from a faster sender
 		return min(in.meta.Time, in.promised)
 	case in.hasHead:
 		return in.meta.Time

@@ -26,6 +26,7 @@ type step struct {
 	saved   flow.Clock
 	clocks  *state.Map[struct{}, flow.Clock] // nil if the clock is not stored
 	sources []*progress.Reading
+	readers []*progress.Reading // of streams that read its past; unless idle, they hold its clock back
 	passed  progress.Reading
 	feeders []*input
 
@@ -87,6 +88,10 @@ func (t *Task) wire(steps map[*plan.Node]*step) {
 				}
 			}
 		}
+		if n.AsOf {
+			table := steps[n.Inputs[1]]
+			table.readers = append(table.readers, readings[n]...)
+		}
 		if s := steps[n]; s != nil {
 			s.sources, readings[n] = readings[n], []*progress.Reading{&s.passed}
 			s.feeders = slices.DeleteFunc(slices.Clone(t.inputs), func(in *input) bool { return !slices.Contains(t.env.Feeders(n), in.Node) })
@@ -103,6 +108,11 @@ func (t *Task) advance() error {
 		reading := progress.Silent
 		for _, source := range s.sources {
 			reading = reading.Meet(*source)
+		}
+		for _, reader := range s.readers {
+			if !reader.Idle {
+				reading.Time = min(reading.Time, reader.Time)
+			}
 		}
 		s.clock.Time = max(s.clock.Time, reading.Time)
 		if s.node.CloseWhenIdle > 0 {
