@@ -3,20 +3,10 @@ package state
 // A Cache is a task's working copy of one store. It and its maps are for one goroutine.
 type Cache struct {
 	store     *Store
-	maps      []cached
+	maps      []*entries
 	epoch     uint32 // the one being filled; they count from 1
 	committed uint32 // the store holds every epoch up to this
 	key, row  []byte // scratch
-}
-
-// cached is what a Cache needs of a map, whatever its types.
-type cached interface {
-	dirty() bool
-	seal(put Put) error
-	forgetDeleted()
-	bytes() int
-	warm(hashes []uint32)
-	evict(bytes int)
 }
 
 // Put takes a changelog record. A nil row is a delete. Neither slice may be kept.

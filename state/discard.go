@@ -9,7 +9,7 @@ import (
 // ErrDiscard, from a [Put], says that the row will not be stored. The cache deletes the entry in the same epoch.
 var ErrDiscard = errors.New("the row is discarded")
 
-func (m *entries[V]) discard(refused []*Entry[V]) error {
+func (m *entries) discard(refused []*header) error {
 	for _, e := range refused {
 		if m.unlink != nil {
 			if err := m.unlink(m.table.Key(e.id)); err != nil {
@@ -28,7 +28,7 @@ func (s *Series[K, V]) unlink(pageKey []byte) error {
 	if head == nil {
 		return err
 	}
-	links, id := head.Value.links, binary.BigEndian.Uint32(pageKey[cut:])
+	links, id := typed[page[V]](head).Value.links, binary.BigEndian.Uint32(pageKey[cut:])
 	links.pages = slices.DeleteFunc(links.pages, func(l link) bool { return l.id == id })
 	if s.heads.touch(head); len(links.pages) == 0 {
 		s.heads.delete(head)

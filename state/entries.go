@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"iter"
 	"slices"
+	"unsafe"
 
 	"github.com/millrace-io/millrace/internal/bytemap"
 	"github.com/millrace-io/millrace/serde"
@@ -12,7 +13,16 @@ import (
 
 // An Entry is a key's state in a cache. A pointer to one is good until it is deleted or the task's step returns.
 type Entry[V any] struct {
+	header
 	Value V
+}
+
+// typed returns the entry that a header starts, or nil for nil.
+func typed[V any](e *header) *Entry[V] { return (*Entry[V])(unsafe.Pointer(e)) }
+
+// A header is the part of an entry that does not depend on its type. Working on headers keeps this package from being
+// compiled again for each type in a program.
+type header struct {
 	// Time is stored with the value: usually the event time of its last change.
 	Time int64
 
@@ -35,20 +45,20 @@ const (
 )
 
 // Deleted reports whether the entry stands for a delete.
-func (e *Entry[V]) Deleted() bool { return e.flags&absent != 0 }
+func (e *header) Deleted() bool { return e.flags&absent != 0 }
 
 // entries is one space of a cache, keyed by bytes. It holds everything that is newer than the store, so a miss can ask
 // the store, and an entry leaves only when the store has it.
-type entries[V any] struct {
+type entries struct {
 	cache  *Cache
 	space  Space
-	codec  serde.Codec[V]
-	weigh  func(v *V, encodedBytes int) int // nil if V points to nothing
-	reach  func(*Entry[V]) int64            // reads what a lookup will need behind the value; may be nil
-	name   func(key []byte) string          // for errors
-	unlink func(key []byte) error           // called before an entry is discarded; may be nil
+	values values
+	weigh  func(e *header, encodedBytes int) int // nil if values point to nothing
+	reach  func(entry unsafe.Pointer) int64      // reads what a lookup will need behind the value; may be nil
+	name   func(key []byte) string               // for errors
+	unlink func(key []byte) error                // called before an entry is discarded; may be nil
 
-	table          bytemap.Map[Entry[V]]
+	table          bytemap.Table
 	weight         int
 	changes        []bytemap.ID // may hold ids twice, and ids that are free
 	deletes        []bytemap.ID // sealed, and still needed to hide the store's row
@@ -58,15 +68,44 @@ type entries[V any] struct {
 	wakes          wakes
 }
 
-func (m *entries[V]) attach(cache *Cache) {
-	m.cache, m.complete = cache, cache.store.Empty()
+// values is what entries need to know of their type.
+type values struct {
+	layout bytemap.Layout
+	read   func(e *header, from *Fields)
+	append func(dst []byte, e *header) ([]byte, error)
+	clear  func(e *header)
+}
+
+func valuesOf[V any](codec serde.Codec[V]) values {
+	return values{
+		layout: bytemap.LayoutOf[Entry[V]](),
+		read:   func(e *header, from *Fields) { typed[V](e).Value = ReadField(from, codec) },
+		append: func(dst []byte, e *header) ([]byte, error) { return AppendField(dst, codec, typed[V](e).Value) },
+		clear:  func(e *header) { typed[V](e).Value = *new(V) },
+	}
+}
+
+func (m *entries) at(id bytemap.ID) *header { return (*header)(m.table.At(id)) }
+
+func (m *entries) all(yield func(bytemap.ID, *header) bool) {
+	for id := range m.table.Limit() {
+		if e := m.at(id); e != nil && !yield(id, e) {
+			return
+		}
+	}
+}
+
+func (m *entries) attach(cache *Cache, space Space, values values, name func(key []byte) string) {
+	m.cache, m.space, m.values, m.name = cache, space, values, name
+	m.table, m.complete = bytemap.NewTable(values.layout), cache.store.Empty()
 	m.wakes = wakes{now: -Never, logged: Never, unread: dueKey{wake: Never}, unknown: !m.complete}
 	cache.maps = append(cache.maps, m)
 }
 
 // find returns the entry under key, or nil.
-func (m *entries[V]) find(key []byte) (*Entry[V], error) {
-	e, _ := m.table.Find(key)
+func (m *entries) find(key []byte) (*header, error) {
+	item, _ := m.table.Find(key)
+	e := (*header)(item)
 	if e == nil {
 		if m.complete || len(key) > MaxKeyBytes {
 			return nil, nil
@@ -83,7 +122,7 @@ func (m *entries[V]) find(key []byte) (*Entry[V], error) {
 }
 
 // edit returns the entry under key for changing, and whether it existed.
-func (m *entries[V]) edit(key []byte) (*Entry[V], bool, error) {
+func (m *entries) edit(key []byte) (*header, bool, error) {
 	e, err := m.slot(key)
 	if err != nil {
 		return nil, false, err
@@ -95,11 +134,12 @@ func (m *entries[V]) edit(key []byte) (*Entry[V], bool, error) {
 }
 
 // slot returns the cached entry under key, absent or not, after reading it from the store if need be.
-func (m *entries[V]) slot(key []byte) (*Entry[V], error) {
+func (m *entries) slot(key []byte) (*header, error) {
 	if len(key) > MaxKeyBytes {
 		return nil, fmt.Errorf("a key of %d bytes is over the limit of %d for state; key by something shorter, such as a hash", len(key), MaxKeyBytes)
 	}
-	e, id, found := m.table.Upsert(key)
+	item, id, found := m.table.Upsert(key)
+	e := (*header)(item)
 	if found {
 		return e, nil
 	}
@@ -115,7 +155,8 @@ func (m *entries[V]) slot(key []byte) (*Entry[V], error) {
 			return err
 		}
 		fields := Fields{Rest: value}
-		e.Value, e.Time, e.flags = ReadField(&fields, m.codec), h.time, logged
+		m.values.read(e, &fields)
+		e.Time, e.flags = h.time, logged
 		m.reweigh(e, len(value))
 		m.schedule(e, h.wake)
 		return fields.Err
@@ -127,7 +168,7 @@ func (m *entries[V]) slot(key []byte) (*Entry[V], error) {
 	return e, nil
 }
 
-func (m *entries[V]) touch(e *Entry[V]) {
+func (m *entries) touch(e *header) {
 	if e.flags&changed == 0 {
 		e.epoch = m.cache.epoch
 		m.changes = append(m.changes, e.id)
@@ -136,47 +177,47 @@ func (m *entries[V]) touch(e *Entry[V]) {
 }
 
 // touchWake is touch for a change to the wake time alone.
-func (m *entries[V]) touchWake(e *Entry[V]) {
+func (m *entries) touchWake(e *header) {
 	if e.flags&changed == 0 {
 		m.touch(e)
 		e.flags |= woken
 	}
 }
 
-func (m *entries[V]) reweigh(e *Entry[V], encodedBytes int) {
+func (m *entries) reweigh(e *header, encodedBytes int) {
 	if m.weigh != nil {
-		m.setWeight(e, m.weigh(&e.Value, encodedBytes))
+		m.setWeight(e, m.weigh(e, encodedBytes))
 	}
 }
 
-func (m *entries[V]) setWeight(e *Entry[V], weight int) {
+func (m *entries) setWeight(e *header, weight int) {
 	m.weight += weight - int(e.weight)
 	e.weight = uint32(weight)
 }
 
-func (m *entries[V]) delete(e *Entry[V]) {
+func (m *entries) delete(e *header) {
 	if e.flags&(logged|hiding) == 0 && !m.reportsDeletes { // it came and went within the epoch
 		m.remove(e)
 		return
 	}
-	var zero V
 	m.setWeight(e, 0)
-	e.Value, e.wake = zero, Never
+	m.values.clear(e)
+	e.wake = Never
 	e.flags |= absent
 	m.touch(e)
 }
 
-func (m *entries[V]) remove(e *Entry[V]) {
+func (m *entries) remove(e *header) {
 	m.weight -= int(e.weight)
 	m.table.Delete(e.id)
 }
 
 // changed yields the entries that changed in this epoch, each once.
-func (m *entries[V]) changed() iter.Seq[*Entry[V]] {
-	return func(yield func(*Entry[V]) bool) {
+func (m *entries) changed() iter.Seq[*header] {
+	return func(yield func(*header) bool) {
 		if len(m.changes) > int(m.table.Limit()/8) { // in memory order, which is faster for so many
 			m.changes = m.changes[:0]
-			for id, e := range m.table.All() {
+			for id, e := range m.all {
 				if e.flags&changed != 0 {
 					m.changes = append(m.changes, id)
 				}
@@ -186,23 +227,23 @@ func (m *entries[V]) changed() iter.Seq[*Entry[V]] {
 			m.changes = slices.Compact(m.changes)
 		}
 		for _, id := range m.changes {
-			if e := m.table.At(id); e != nil && e.flags&changed != 0 && !yield(e) {
+			if e := m.at(id); e != nil && e.flags&changed != 0 && !yield(e) {
 				return
 			}
 		}
 	}
 }
 
-func (m *entries[V]) dirty() bool { return len(m.changes) > 0 }
+func (m *entries) dirty() bool { return len(m.changes) > 0 }
 
-func (m *entries[V]) seal(put Put) error {
+func (m *entries) seal(put Put) error {
 	if !m.dirty() {
 		return nil
 	}
 	if err := m.sealEarliest(put); err != nil {
 		return err
 	}
-	var refused []*Entry[V]
+	var refused []*header
 	for e := range m.changed() {
 		if err := m.sealEntry(e, put); err != nil {
 			if errors.Is(err, ErrDiscard) {
@@ -216,7 +257,7 @@ func (m *entries[V]) seal(put Put) error {
 	return m.discard(refused)
 }
 
-func (m *entries[V]) sealEntry(e *Entry[V], put Put) (err error) {
+func (m *entries) sealEntry(e *header, put Put) (err error) {
 	c, was := m.cache, e.flags
 	c.key = append(append(c.key[:0], byte(m.space)), m.table.Key(e.id)...)
 	if was&absent != 0 {
@@ -229,17 +270,17 @@ func (m *entries[V]) sealEntry(e *Entry[V], put Put) (err error) {
 	}
 	e.flags = was&used | logged
 	c.row = rowHeader{time: e.Time, wake: e.wake, first: was&logged == 0}.append(c.row[:0])
-	if c.row, err = AppendField(c.row, m.codec, e.Value); err != nil {
+	if c.row, err = m.values.append(c.row, e); err != nil {
 		return err
 	}
 	m.reweigh(e, len(c.row))
 	return put(c.key, c.row)
 }
 
-func (m *entries[V]) forgetDeleted() {
+func (m *entries) forgetDeleted() {
 	waiting := m.deletes[:0]
 	for _, id := range m.deletes {
-		switch e := m.table.At(id); {
+		switch e := m.at(id); {
 		case e == nil || e.flags&(absent|changed) != absent:
 		case e.epoch <= m.cache.committed:
 			m.remove(e)
@@ -253,13 +294,11 @@ func (m *entries[V]) forgetDeleted() {
 }
 
 // compact gives back the memory of deleted entries, which gives the others new ids.
-func (m *entries[V]) compact() {
-	old := m.table
-	m.table, m.changes, m.deletes, m.hand = bytemap.Map[Entry[V]]{}, nil, nil, 0
-	for oldID, e := range old.All() {
-		moved, id, _ := m.table.Upsert(old.Key(oldID))
-		*moved = *e
-		moved.id = id
+func (m *entries) compact() {
+	m.table.Compact()
+	m.changes, m.deletes, m.hand = nil, nil, 0
+	for id, e := range m.all {
+		e.id = id
 		if e.flags&changed != 0 {
 			m.changes = append(m.changes, id)
 		} else if e.flags&hiding != 0 {
@@ -269,18 +308,18 @@ func (m *entries[V]) compact() {
 	m.rescheduleAll()
 }
 
-func (m *entries[V]) warm(hashes []uint32) { m.table.Warm(hashes, m.reach) }
+func (m *entries) warm(hashes []uint32) { m.table.Warm(hashes, m.reach) }
 
-func (m *entries[V]) bytes() int { return m.table.Bytes() + m.weight + m.wakes.bytes() }
+func (m *entries) bytes() int { return m.table.Bytes() + m.weight + m.wakes.bytes() }
 
 // evict sweeps like a clock: an entry that was used since the last pass gets another round.
-func (m *entries[V]) evict(bytes int) {
+func (m *entries) evict(bytes int) {
 	target := m.bytes() - bytes
 	for steps := 2 * int(m.table.Limit()); steps > 0 && m.bytes() > target; steps-- {
 		if m.hand++; m.hand >= m.table.Limit() {
 			m.hand = 0
 		}
-		switch e := m.table.At(m.hand); {
+		switch e := m.at(m.hand); {
 		case e == nil || e.epoch > m.cache.committed || e.wake <= m.wakes.now:
 		case e.flags&used != 0:
 			e.flags &^= used

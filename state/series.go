@@ -16,10 +16,11 @@ const pageBytes, pageRows = 8 << 10, 256
 
 // A Series holds rows for each key, in order of time: in one entry while they are few, and in pages after that.
 type Series[K comparable, V any] struct {
-	heads   keyed[K, page[V]]
-	pages   entries[page[V]]
-	pageKey []byte
-	refers  bool // V points to other memory
+	heads, pages entries
+	keys         Keys[K]
+	scratch      []byte
+	pageKey      []byte
+	refers       bool // V points to other memory
 }
 
 // A Row is a value at a time. Several may share a time.
@@ -47,15 +48,14 @@ type link struct {
 
 // NewSeries returns the series in a space of a cache. It takes the next space too.
 func NewSeries[K comparable, V any](cache *Cache, space Space, keys Keys[K], values serde.Codec[V]) *Series[K, V] {
-	s := &Series[K, V]{refers: typeinfo.HoldsReferences[V]()}
-	s.heads.init(cache, space, keys, pageCodec[V]{values})
-	s.pages = entries[page[V]]{space: space + 1, codec: s.heads.codec}
-	s.pages.name = func(key []byte) string { return s.heads.name(key[:len(key)-4]) }
+	s := &Series[K, V]{keys: keys, scratch: newScratch(), refers: typeinfo.HoldsReferences[V]()}
+	pages := valuesOf[page[V]](pageCodec[V]{values})
+	s.heads.attach(cache, space, pages, keys.describe)
+	s.pages.attach(cache, space+1, pages, func(key []byte) string { return keys.describe(key[:len(key)-4]) })
 	s.pages.unlink = s.unlink
-	s.pages.attach(cache)
 	s.heads.weigh, s.pages.weigh = s.weigh, s.weigh
-	s.heads.reach = func(e *Entry[page[V]]) int64 {
-		if rows := e.Value.rows; len(rows) > 0 {
+	s.heads.reach = func(entry unsafe.Pointer) int64 {
+		if rows := (*Entry[page[V]])(entry).Value.rows; len(rows) > 0 {
 			return rows[len(rows)-1].Time
 		}
 		return 0
@@ -63,7 +63,8 @@ func NewSeries[K comparable, V any](cache *Cache, space Space, keys Keys[K], val
 	return s
 }
 
-func (s *Series[K, V]) weigh(p *page[V], encodedBytes int) int {
+func (s *Series[K, V]) weigh(e *header, encodedBytes int) int {
+	p := &typed[page[V]](e).Value
 	if p.links != nil {
 		return 16*cap(p.links.pages) + 32
 	}
@@ -83,20 +84,20 @@ type Rows[K comparable, V any] struct {
 
 // Get returns a key's rows, which may be empty, for scanning.
 func (s *Series[K, V]) Get(key K) (Rows[K, V], error) {
-	head, err := s.heads.find(s.heads.keys.Bytes(key, &s.heads.scratch))
-	return Rows[K, V]{s, head}, err
+	head, err := s.heads.find(s.keys.Bytes(key, &s.scratch))
+	return Rows[K, V]{s, typed[page[V]](head)}, err
 }
 
 // Edit returns a key's rows. The caller must leave at least one in them.
 func (s *Series[K, V]) Edit(key K) (Rows[K, V], error) {
-	head, _, err := s.heads.edit(s.heads.keys.Bytes(key, &s.heads.scratch))
-	return Rows[K, V]{s, head}, err
+	head, _, err := s.heads.edit(s.keys.Bytes(key, &s.scratch))
+	return Rows[K, V]{s, typed[page[V]](head)}, err
 }
 
 // Due is [Map.Due] for a series. The rows are empty if nothing is due.
 func (s *Series[K, V]) Due(now int64) (rows Rows[K, V], at int64, err error) {
 	head, at, err := s.heads.due(now)
-	return Rows[K, V]{s, head}, at, err
+	return Rows[K, V]{s, typed[page[V]](head)}, at, err
 }
 
 // Empty reports whether the key has no rows.
@@ -104,13 +105,13 @@ func (r *Rows[K, V]) Empty() bool { return r.head == nil }
 
 // Key returns the key of rows that are not empty.
 func (r *Rows[K, V]) Key() (K, error) {
-	return r.series.heads.keys.Decode(r.series.heads.table.Key(r.head.id))
+	return r.series.keys.Decode(r.series.heads.table.Key(r.head.id))
 }
 
 // WakeBy is [Map.WakeBy]. It does nothing for empty rows.
 func (r *Rows[K, V]) WakeBy(at int64) {
-	if r.head != nil && r.series.heads.schedule(r.head, at) {
-		r.series.heads.touch(r.head)
+	if r.head != nil && r.series.heads.schedule(&r.head.header, at) {
+		r.series.heads.touch(&r.head.header)
 	}
 }
 
@@ -120,20 +121,20 @@ func (r *Rows[K, V]) Cursor() int64 { return r.head.Time }
 // SetCursor changes it.
 func (r *Rows[K, V]) SetCursor(cursor int64) {
 	r.head.Time = cursor
-	r.series.heads.touch(r.head)
+	r.series.heads.touch(&r.head.header)
 }
 
 // pageAt returns the i-th page and the space that holds it. A series without links is its own only page.
-func (r *Rows[K, V]) pageAt(i int) (*Entry[page[V]], *entries[page[V]], error) {
+func (r *Rows[K, V]) pageAt(i int) (*Entry[page[V]], *entries, error) {
 	s, links := r.series, r.head.Value.links
 	if links == nil {
-		return r.head, &s.heads.entries, nil
+		return r.head, &s.heads, nil
 	}
 	e, err := s.pages.find(r.keyOfPage(links.pages[i].id))
 	if e == nil && err == nil {
 		err = fmt.Errorf("the state of key %s lacks a page", s.pages.name(s.pageKey))
 	}
-	return e, &s.pages, err
+	return typed[page[V]](e), &s.pages, err
 }
 
 func (r *Rows[K, V]) keyOfPage(id uint32) []byte {
@@ -200,7 +201,7 @@ func (r *Rows[K, V]) put(time int64, bytes int, unique bool) (*V, bool, error) {
 	if err != nil {
 		return nil, false, err
 	}
-	space.touch(e)
+	space.touch(&e.header)
 	p := &e.Value
 	i := after(p.rows, time)
 	if unique && i > 0 && p.rows[i-1].Time == time {
@@ -209,7 +210,7 @@ func (r *Rows[K, V]) put(time int64, bytes int, unique bool) (*V, bool, error) {
 	p.rows = append(p.rows, Row[V]{})
 	copy(p.rows[i+1:], p.rows[i:])
 	p.rows[i] = Row[V]{Time: time}
-	space.reweigh(e, p.bytes+bytes)
+	space.reweigh(&e.header, p.bytes+bytes)
 	if i == 0 && e != r.head {
 		r.head.Value.links.pages[n].first = time
 	}
@@ -241,9 +242,9 @@ func (r *Rows[K, V]) split(n int, e *Entry[page[V]], i int) (*V, error) {
 	next.Value.rows = slices.Clone(whole.rows[cut:])
 	clear(whole.rows[cut:])
 	e.Value.rows = whole.rows[:cut]
-	s.pages.reweigh(e, whole.bytes*cut/len(whole.rows))
-	s.pages.reweigh(next, whole.bytes-e.Value.bytes)
-	s.heads.reweigh(r.head, 0)
+	s.pages.reweigh(&e.header, whole.bytes*cut/len(whole.rows))
+	s.pages.reweigh(&next.header, whole.bytes-e.Value.bytes)
+	s.heads.reweigh(&r.head.header, 0)
 	if i < cut {
 		return &e.Value.rows[i].Value, nil
 	}
@@ -255,7 +256,7 @@ func (r *Rows[K, V]) addPage(n int, first int64) (*Entry[page[V]], error) {
 	links.pages = slices.Insert(links.pages, n, link{first, links.nextID})
 	links.nextID++
 	e, _, err := r.series.pages.edit(r.keyOfPage(links.pages[n].id))
-	return e, err
+	return typed[page[V]](e), err
 }
 
 // An Action says what a scan does with a row. Actions combine with |.
@@ -282,26 +283,26 @@ func (r *Rows[K, V]) Scan(from, to int64, visit func(*Row[V]) Action) error {
 		count := len(e.Value.rows)
 		did := e.Value.scan(before, to, visit)
 		if did&(Changed|Remove) != 0 {
-			space.touch(e)
-			space.reweigh(e, e.Value.bytes*len(e.Value.rows)/count)
+			space.touch(&e.header)
+			space.reweigh(&e.header, e.Value.bytes*len(e.Value.rows)/count)
 		}
 		emptied := len(e.Value.rows) == 0
 		switch {
 		case links == nil:
 		case emptied:
-			space.delete(e)
+			space.delete(&e.header)
 			links.pages = slices.Delete(links.pages, n, n+1)
-			r.series.heads.touch(r.head)
+			r.series.heads.touch(&r.head.header)
 			emptied = len(links.pages) == 0
 		default:
 			if first := e.Value.rows[0].Time; first != links.pages[n].first {
 				links.pages[n].first = first
-				r.series.heads.touch(r.head)
+				r.series.heads.touch(&r.head.header)
 			}
 			n++
 		}
 		if emptied {
-			r.series.heads.delete(r.head)
+			r.series.heads.delete(&r.head.header)
 			r.head = nil
 		}
 		if emptied || links == nil || did&Stop != 0 || n == len(links.pages) || links.pages[n].first > to {

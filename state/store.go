@@ -9,6 +9,7 @@ import (
 	"strings"
 	"sync"
 	"time"
+	"unsafe"
 
 	"github.com/millrace-io/millrace/internal/batch"
 	"github.com/millrace-io/millrace/internal/bytemap"
@@ -58,11 +59,11 @@ func (t *tail) bytes() int { return t.rows.Bytes() + t.rowBytes }
 func (t *tail) putAll(records *batch.Reader, from int64, live bool) error {
 	var ahead Lookahead
 	for ahead.Fill(records) {
-		t.rows.Warm(ahead.Hashes(), func(r *tailRow) int64 {
-			if len(r.row) == 0 {
-				return 0
+		t.rows.Warm(ahead.Hashes(), func(item unsafe.Pointer) int64 {
+			if row := (*tailRow)(item).row; len(row) > 0 {
+				return int64(row[0])
 			}
-			return int64(r.row[0])
+			return 0
 		})
 		for r := ahead.Next(); r != nil; r = ahead.Next() {
 			if len(r.Key) == 0 || len(r.Key) > MaxKeyBytes+1 || r.Value != nil && len(r.Value) == 0 {

@@ -39,7 +39,7 @@ func (w *wakes) evicted(wake int64, key []byte) {
 }
 
 // schedule makes e wake no later than at.
-func (m *entries[V]) schedule(e *Entry[V], at int64) bool {
+func (m *entries) schedule(e *header, at int64) bool {
 	if at >= e.wake {
 		return false
 	}
@@ -50,19 +50,19 @@ func (m *entries[V]) schedule(e *Entry[V], at int64) bool {
 	return true
 }
 
-func (m *entries[V]) rescheduleAll() {
+func (m *entries) rescheduleAll() {
 	m.wakes.hot = minheap.Heap[bytemap.ID]{}
-	for id, e := range m.table.All() {
+	for id, e := range m.all {
 		if e.wake != Never {
 			m.wakes.hot.Push(e.wake, id)
 		}
 	}
 }
 
-func (m *entries[V]) earliestKey() []byte { return []byte{byte(earliestSpace), byte(m.space)} }
+func (m *entries) earliestKey() []byte { return []byte{byte(earliestSpace), byte(m.space)} }
 
 // nextWake returns a time at or before the first wake.
-func (m *entries[V]) nextWake() (int64, error) {
+func (m *entries) nextWake() (int64, error) {
 	w := &m.wakes
 	if w.unknown {
 		err := m.cache.store.get(m.earliestKey(), func(row []byte) error {
@@ -79,7 +79,7 @@ func (m *entries[V]) nextWake() (int64, error) {
 }
 
 // sealEarliest comes before the epoch's other rows, so that no prefix of the changelog has a wake before it.
-func (m *entries[V]) sealEarliest(put Put) error {
+func (m *entries) sealEarliest(put Put) error {
 	earliest, err := m.nextWake()
 	if err != nil || earliest == m.wakes.logged {
 		return err
@@ -89,7 +89,7 @@ func (m *entries[V]) sealEarliest(put Put) error {
 }
 
 // due returns the entry with the earliest wake time up to now, which it clears, or nil.
-func (m *entries[V]) due(now int64) (e *Entry[V], at int64, err error) {
+func (m *entries) due(now int64) (e *header, at int64, err error) {
 	w := &m.wakes
 	w.now = now
 	for {
@@ -99,7 +99,7 @@ func (m *entries[V]) due(now int64) (e *Entry[V], at int64, err error) {
 		switch at {
 		case w.hot.Min():
 			_, id := w.hot.Pop()
-			if e = m.table.At(id); e != nil && e.wake == at {
+			if e = m.at(id); e != nil && e.wake == at {
 				e.wake = Never
 				m.touchWake(e)
 				return e, at, nil

@@ -26,10 +26,12 @@ var seed = maphash.MakeSeed()
 // An ID names an item. Ids are small, and one is used again after its item is deleted.
 type ID = uint32
 
-// A Map holds items of type T. The zero Map is empty. It is not safe for concurrent writes.
-type Map[T any] struct {
+// A Table holds items of one type, which it knows only by their layout, so that its code is compiled once.
+// It is not safe for concurrent writes.
+type Table struct {
+	layout    Layout
 	index     []uint64 // open addressing with linear probing: hash<<32 | id+1, or 0
-	chunks    []*[chunkSize]slot[T]
+	chunks    []unsafe.Pointer
 	long      []string // by id, for keys over inlineMax
 	longBytes int
 	free      []ID
@@ -38,37 +40,44 @@ type Map[T any] struct {
 	warmed    uint64 // keeps the compiler from dropping the reads of Warm
 }
 
-type slot[T any] struct {
-	item   T
+// A slot comes before each item.
+type slot struct {
 	length uint8 // 0 if free, the key's length + 1, or longKey
 	key    [inlineMax]byte
 }
 
+func (s *slot) item() unsafe.Pointer { return unsafe.Add(unsafe.Pointer(s), unsafe.Sizeof(*s)) }
+
+// NewTable returns an empty table.
+func NewTable(layout Layout) Table { return Table{layout: layout} }
+
 // Len returns the number of items.
-func (m *Map[T]) Len() int { return m.count }
+func (m *Table) Len() int { return m.count }
 
 // Limit returns a number above every id in use.
-func (m *Map[T]) Limit() ID { return m.issued }
+func (m *Table) Limit() ID { return m.issued }
 
 // Bytes returns the memory that the items and keys in use take, apart from what items point to.
-func (m *Map[T]) Bytes() int {
-	return m.count*int(unsafe.Sizeof(slot[T]{})) + 8*len(m.index) + 16*len(m.long) + m.longBytes
+func (m *Table) Bytes() int {
+	return m.count*int(m.layout.stride) + 8*len(m.index) + 16*len(m.long) + m.longBytes
 }
 
-func (m *Map[T]) slot(id ID) *slot[T] { return &m.chunks[id>>chunkBits][id&(chunkSize-1)] }
+func (m *Table) slot(id ID) *slot {
+	return (*slot)(unsafe.Add(m.chunks[id>>chunkBits], uintptr(id&(chunkSize-1))*m.layout.stride))
+}
 
 // At returns the item with an id below Limit, or nil if there is none.
-func (m *Map[T]) At(id ID) *T {
+func (m *Table) At(id ID) unsafe.Pointer {
 	if s := m.slot(id); s.length != 0 {
-		return &s.item
+		return s.item()
 	}
 	return nil
 }
 
 // Key returns an item's key, which is valid until the item is deleted and must not be changed.
-func (m *Map[T]) Key(id ID) []byte { return m.keyOf(m.slot(id), id) }
+func (m *Table) Key(id ID) []byte { return m.keyOf(m.slot(id), id) }
 
-func (m *Map[T]) keyOf(s *slot[T], id ID) []byte {
+func (m *Table) keyOf(s *slot, id ID) []byte {
 	if s.length == longKey {
 		return unsafe.Slice(unsafe.StringData(m.long[id]), len(m.long[id]))
 	}
@@ -80,7 +89,7 @@ func Hash(key []byte) uint32 { return uint32(maphash.Bytes(seed, key)) }
 
 // Warm brings the items with some hashes into the processor's cache, and shows each to reach, which may be nil.
 // A lookup waits for two cache misses in a row; here those of all the keys overlap.
-func (m *Map[T]) Warm(hashes []uint32, reach func(*T) int64) {
+func (m *Table) Warm(hashes []uint32, reach func(unsafe.Pointer) int64) {
 	if m.count < warmFrom {
 		return
 	}
@@ -101,29 +110,29 @@ func (m *Map[T]) Warm(hashes []uint32, reach func(*T) int64) {
 	}
 	for _, id := range ids[:n] {
 		s := m.slot(id)
-		sum += uint64(*(*byte)(unsafe.Pointer(s))) + uint64(s.key[inlineMax-1])
+		sum += uint64(s.length) + uint64(*(*byte)(unsafe.Add(unsafe.Pointer(s), m.layout.stride-1)))
 	}
 	for i := 0; reach != nil && i < n; i++ {
-		sum += uint64(reach(&m.slot(ids[i]).item))
+		sum += uint64(reach(m.slot(ids[i]).item()))
 	}
 	m.warmed = sum
 }
 
 // Find returns the item under key, or nil.
-func (m *Map[T]) Find(key []byte) (*T, ID) {
+func (m *Table) Find(key []byte) (unsafe.Pointer, ID) {
 	if m.count == 0 {
 		return nil, 0
 	}
 	return m.find(key, Hash(key))
 }
 
-func (m *Map[T]) find(key []byte, hash uint32) (*T, ID) {
+func (m *Table) find(key []byte, hash uint32) (unsafe.Pointer, ID) {
 	mask := uint32(len(m.index) - 1)
 	for at := hash & mask; m.index[at] != 0; at = (at + 1) & mask {
 		if word := m.index[at]; uint32(word>>32) == hash {
 			id := ID(word) - 1
 			if s := m.slot(id); string(m.keyOf(s, id)) == string(key) {
-				return &s.item, id
+				return s.item(), id
 			}
 		}
 	}
@@ -131,7 +140,7 @@ func (m *Map[T]) find(key []byte, hash uint32) (*T, ID) {
 }
 
 // Upsert returns the item under key, adding a zero one if there is none. It copies the key.
-func (m *Map[T]) Upsert(key []byte) (item *T, id ID, found bool) {
+func (m *Table) Upsert(key []byte) (item unsafe.Pointer, id ID, found bool) {
 	if m.count*8 >= len(m.index)*5 {
 		m.grow()
 	}
@@ -144,7 +153,7 @@ func (m *Map[T]) Upsert(key []byte) (item *T, id ID, found bool) {
 	} else {
 		id = m.issued
 		if m.issued++; int(id>>chunkBits) == len(m.chunks) {
-			m.chunks = append(m.chunks, new([chunkSize]slot[T]))
+			m.chunks = append(m.chunks, m.layout.newChunk())
 		}
 	}
 	s := m.slot(id)
@@ -157,10 +166,10 @@ func (m *Map[T]) Upsert(key []byte) (item *T, id ID, found bool) {
 	}
 	m.place(uint64(hash)<<32 | uint64(id+1))
 	m.count++
-	return &s.item, id, false
+	return s.item(), id, false
 }
 
-func (m *Map[T]) place(word uint64) {
+func (m *Table) place(word uint64) {
 	mask := uint32(len(m.index) - 1)
 	at := uint32(word>>32) & mask
 	for m.index[at] != 0 {
@@ -169,7 +178,7 @@ func (m *Map[T]) place(word uint64) {
 	m.index[at] = word
 }
 
-func (m *Map[T]) grow() {
+func (m *Table) grow() {
 	old := m.index
 	m.index = make([]uint64, max(2*len(old), 16))
 	for _, word := range old {
@@ -180,7 +189,7 @@ func (m *Map[T]) grow() {
 }
 
 // Delete removes the item with an id.
-func (m *Map[T]) Delete(id ID) {
+func (m *Table) Delete(id ID) {
 	s, mask := m.slot(id), uint32(len(m.index)-1)
 	hole := Hash(m.keyOf(s, id)) & mask
 	for ID(m.index[hole]) != id+1 {
@@ -197,14 +206,15 @@ func (m *Map[T]) Delete(id ID) {
 		m.longBytes -= len(m.long[id]) + 8
 		m.long[id] = ""
 	}
-	*s = slot[T]{}
+	s.length = 0
+	m.layout.assign(s.item(), nil)
 	m.free = append(m.free, id)
 	m.count--
 }
 
 // All yields the items in order of id. The loop's body may delete them.
-func (m *Map[T]) All() iter.Seq2[ID, *T] {
-	return func(yield func(ID, *T) bool) {
+func (m *Table) All() iter.Seq2[ID, unsafe.Pointer] {
+	return func(yield func(ID, unsafe.Pointer) bool) {
 		for id := range m.issued {
 			if item := m.At(id); item != nil && !yield(id, item) {
 				return
@@ -214,18 +224,29 @@ func (m *Map[T]) All() iter.Seq2[ID, *T] {
 }
 
 // Clear deletes every item. It keeps the memory for the next ones, unless most of it went unused.
-func (m *Map[T]) Clear() {
+func (m *Table) Clear() {
 	used := int(m.issued+chunkSize-1) >> chunkBits
 	if len(m.chunks) > 4*used+1 {
-		*m = Map[T]{}
+		*m = NewTable(m.layout)
 		return
 	}
-	for _, chunk := range m.chunks[:used] {
-		clear(chunk[:])
+	for id, item := range m.All() {
+		m.slot(id).length = 0
+		m.layout.assign(item, nil)
 	}
 	clear(m.index)
-	*m = Map[T]{index: m.index, chunks: m.chunks}
+	*m = Table{layout: m.layout, index: m.index, chunks: m.chunks}
 }
 
 // Sparse reports whether most of the map's memory is left over from deleted items.
-func (m *Map[T]) Sparse() bool { return len(m.free) > 3*m.count+16*chunkSize }
+func (m *Table) Sparse() bool { return len(m.free) > 3*m.count+16*chunkSize }
+
+// Compact gives back the memory of deleted items, which moves the others and gives them new ids.
+func (m *Table) Compact() {
+	old := *m
+	*m = NewTable(m.layout)
+	for id, item := range old.All() {
+		moved, _, _ := m.Upsert(old.Key(id))
+		m.layout.assign(moved, item)
+	}
+}
