@@ -25,8 +25,6 @@ func (l addressLog) Write(line []byte) (int, error) {
 }
 
 func TestServeGuardsTheRegistry(t *testing.T) {
-	t.Setenv("MILLRACE_KAFKA_USER", "ada")
-	t.Setenv("MILLRACE_KAFKA_PASSWORD", "a long secret")
 	users, err := broker.NewUsers(map[string]string{"ada": "a long secret"})
 	require.NoError(t, err)
 	lender := httptest.NewTLSServer(nil) // of a certificate, and a client that trusts it

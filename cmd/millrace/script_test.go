@@ -19,7 +19,9 @@ import (
 	"github.com/millrace-io/millrace/schema"
 )
 
-func TestMain(m *testing.M) { testscript.Main(m, map[string]func(){"millrace": main, "shop": shoptest.Main}) }
+func TestMain(m *testing.M) {
+	testscript.Main(m, map[string]func(){"millrace": main, "shop": shoptest.Main})
+}
 
 // TestScripts runs testdata/script, each file on a broker and a registry of its own. With KAFKA_BROKER they share that
 // cluster instead, so each uses names of its own.

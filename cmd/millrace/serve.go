@@ -68,24 +68,22 @@ func serve(ctx context.Context, o serveOptions) (err error) {
 	}
 	defer func() { err = errors.Join(err, b.Close()) }()
 	services, measured := portal.Services{Proxy: true}, metrics.Sources{Broker: b}
-	if cluster, err := ownCluster(b, o.broker); errors.Is(err, errNoOwnLogin) {
-		o.broker.Logger.Warn(err.Error())
-	} else if err != nil {
+	cluster, err := ownCluster(b, o.broker)
+	if err != nil {
 		return err
-	} else {
-		registry, err := schema.Open(ctx, schema.Config{Cluster: cluster, Logger: o.broker.Logger})
-		if err != nil {
-			return err
-		}
-		defer registry.Close()
-		if measured.Admin, err = admin.New(cluster); err != nil {
-			return err
-		}
-		defer measured.Admin.Close()
-		services.Registry, services.Console = registry, &console.Sources{Admin: measured.Admin}
-		if services.Console.Registry, err = serde.NewRegistry(serde.RegistryConfig{Handler: registry, AutoRegister: true, Logger: o.broker.Logger}); err != nil {
-			return err
-		}
+	}
+	registry, err := schema.Open(ctx, schema.Config{Cluster: cluster, Logger: o.broker.Logger})
+	if err != nil {
+		return err
+	}
+	defer registry.Close()
+	if measured.Admin, err = admin.New(cluster); err != nil {
+		return err
+	}
+	defer measured.Admin.Close()
+	services.Registry, services.Console = registry, &console.Sources{Admin: measured.Admin}
+	if services.Console.Registry, err = serde.NewRegistry(serde.RegistryConfig{Handler: registry, AutoRegister: true, Logger: o.broker.Logger}); err != nil {
+		return err
 	}
 	server, err := portal.Start(o.portal, services, measured)
 	if err != nil {

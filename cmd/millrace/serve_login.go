@@ -13,20 +13,14 @@ import (
 	"github.com/millrace-io/millrace/internal/kafka"
 )
 
-var errNoOwnLogin = errors.New("there is no schema registry, REST proxy or console: the broker has users, so set MILLRACE_KAFKA_USER and " +
-	"MILLRACE_KAFKA_PASSWORD to one that they may log in as")
-
 // ownCluster reaches the broker of this process, whatever address that advertises.
 func ownCluster(b *broker.Broker, config broker.Config) (kafka.Cluster, error) {
 	cluster := kafka.Cluster{Brokers: []string{b.Addr()}}
 	if config.Users != nil {
-		login, err := kafka.FromEnvironment()
-		if err != nil {
+		var err error
+		if cluster.User, cluster.Password, err = config.Users.AddPrivate(); err != nil {
 			return cluster, err
-		} else if login.User == "" {
-			return cluster, errNoOwnLogin
 		}
-		cluster.User, cluster.Password = login.User, login.Password
 	}
 	dial := new(net.Dialer).DialContext
 	if config.TLS != nil {

@@ -2,7 +2,6 @@ package kafka
 
 import (
 	"crypto/tls"
-	"crypto/x509"
 	"errors"
 	"flag"
 	"fmt"
@@ -15,6 +14,7 @@ import (
 	"github.com/twmb/franz-go/pkg/sasl/scram"
 
 	"github.com/millrace-io/millrace/internal/envflag"
+	"github.com/millrace-io/millrace/internal/tlsfiles"
 )
 
 const passwordVariable = "MILLRACE_KAFKA_PASSWORD"
@@ -68,10 +68,11 @@ func Flags(flags *flag.FlagSet) (load func() (Cluster, error)) {
 			}
 			c.Password = PasswordLine(data)
 		}
-		if secure || caFile+certFile+keyFile != "" {
-			if c.TLS, err = loadTLS(caFile, certFile, keyFile); err != nil {
-				return Cluster{}, err
-			}
+		if c.TLS, err = tlsfiles.Load(caFile, certFile, keyFile); err != nil {
+			return Cluster{}, fmt.Errorf("-kafka-ca, -kafka-cert or -kafka-key: %w", err)
+		}
+		if secure && c.TLS == nil {
+			c.TLS = new(tls.Config)
 		}
 		_, err = c.security()
 		return c, err
@@ -84,28 +85,4 @@ func FromEnvironment() (Cluster, error) { return Flags(new(flag.FlagSet))() }
 // PasswordLine returns a password without what an editor or a shell puts around it.
 func PasswordLine(data []byte) string {
 	return strings.Trim(strings.TrimPrefix(string(data), "\ufeff"), "\r\n")
-}
-
-func loadTLS(caFile, certFile, keyFile string) (*tls.Config, error) {
-	config := new(tls.Config)
-	if caFile != "" {
-		data, err := os.ReadFile(caFile)
-		if err != nil {
-			return nil, fmt.Errorf("read -kafka-ca: %w", err)
-		}
-		if config.RootCAs = x509.NewCertPool(); !config.RootCAs.AppendCertsFromPEM(data) {
-			return nil, fmt.Errorf("-kafka-ca: %s holds no certificate in PEM form (plain text, with no byte order mark)", caFile)
-		}
-	}
-	if (certFile == "") != (keyFile == "") {
-		return nil, errors.New("-kafka-cert and -kafka-key go together")
-	}
-	if certFile != "" {
-		certificate, err := tls.LoadX509KeyPair(certFile, keyFile)
-		if err != nil {
-			return nil, fmt.Errorf("load -kafka-cert and -kafka-key: %w", err)
-		}
-		config.Certificates = []tls.Certificate{certificate}
-	}
-	return config, nil
 }

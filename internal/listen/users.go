@@ -26,6 +26,7 @@ type Users struct {
 
 	mu       sync.Mutex
 	accounts Accounts // replaced, never changed
+	private  Accounts // likewise
 	loaded   os.FileInfo
 	verified map[string][]byte // a keyed hash of each user's right password, as HTTP sends it with every request
 }
@@ -106,9 +107,27 @@ func (u *Users) Change(edit func(Accounts)) error {
 	return nil
 }
 
+// AddPrivate makes a login for this process's own clients. It lives in memory, and is not among the accounts.
+func (u *Users) AddPrivate() (name, password string, err error) {
+	name, password = "millrace-"+rand.Text(), rand.Text()
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	private := Accounts{}
+	maps.Copy(private, u.private)
+	if err = private.SetPassword(name, password); err == nil {
+		u.private = private
+	}
+	return name, password, err
+}
+
 // credential makes up one that nothing matches for an unknown user, the same each time, so that names cannot be probed.
 func (u *Users) credential(name string, m Mechanism) (c Credential, known bool) {
 	accounts, _ := u.Accounts() // none if the file is unreadable
+	u.mu.Lock()
+	if u.private[name] != nil {
+		accounts = u.private
+	}
+	u.mu.Unlock()
 	if c, known = accounts[name][m]; !known {
 		c = Credential{Iterations: MinIterations, salt: m.sign(u.secret, "salt "+name)[:saltBytes]}
 	}
