@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"os"
 	"strconv"
+	"time"
 
 	"github.com/dustin/go-humanize"
 
@@ -27,6 +28,8 @@ type options struct {
 	logLevel     slog.Level
 	logJSON      bool
 	badVariables []error
+	peers        peerOptions
+	printPlan    bool
 }
 
 func (a *App) addFlags(flags *flag.FlagSet) {
@@ -69,6 +72,12 @@ func (a *App) addFlags(flags *flag.FlagSet) {
 		a.MemoryBytes = int64(min(n, 1<<60))
 		return err
 	})
+	parsed("session-timeout", "`time` for which a silent copy keeps its tasks (default 10s)", func(text string) (err error) {
+		a.SessionTimeout, err = time.ParseDuration(text)
+		return err
+	})
+	o.peers.addFlags(flags)
+	flags.BoolVar(&o.printPlan, "plan", false, "print the topology's plan, for \"millrace app diff\", and exit")
 	boolean(&a.Drain, "drain", "process what the inputs hold now, and exit")
 	boolean(&a.CloseWindows, "close-windows", "with -drain, close all open windows at the end")
 	parsed("log-level", "`level`: debug, info, warn or error (default info)", func(text string) error { return o.logLevel.UnmarshalText([]byte(text)) })

@@ -32,6 +32,13 @@ func (a *App) serve(security listen.Security, inside *embedded, pipeline *stream
 		cluster.Close()
 		return nil, fmt.Errorf("serve HTTP: %w", err)
 	}
+	stop = func() { server.Close(); cluster.Close() }
+	peers, err := a.options.peers.peers(server.HTTP, security.TLS != nil)
+	if err != nil {
+		stop()
+		return nil, err
+	}
+	pipeline.SetPeers(peers)
 	a.Logger.Info("started", "app", a.App, "brokers", a.Cluster.String(), "health", server.Health, "http", server.HTTP, "console", server.ConsoleURL())
-	return func() { server.Close(); cluster.Close() }, nil
+	return stop, nil
 }

@@ -18,6 +18,13 @@ import (
 
 // Run is Main without the command line, the signals and the exit. It returns nil when ctx ends or a drain is done.
 func (a App) Run(ctx context.Context, t *streams.Topology, connectors ...connect.Connector) (err error) {
+	if a.options.printPlan {
+		plan, err := t.Plan()
+		if err == nil {
+			_, err = os.Stdout.Write(plan)
+		}
+		return err
+	}
 	security, err := a.applyFlags()
 	if err = errors.Join(err, t.Check()); err != nil {
 		return err

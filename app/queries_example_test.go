@@ -1,11 +1,11 @@
-package faults
+package app_test
 
 import (
 	"context"
 	"fmt"
 	"time"
 
-	millrace "github.com/millrace-io/millrace/app"
+	"github.com/millrace-io/millrace/app"
 	"github.com/millrace-io/millrace/serde"
 	"github.com/millrace-io/millrace/streams"
 )
@@ -16,7 +16,7 @@ func Example_queries() {
 	totals := views.Count("totals")
 	hourly := views.Window(streams.Tumbling(time.Hour).Grace(time.Minute)).Count("hourly")
 
-	program := millrace.New("pages")
+	program := app.New("pages")
 	program.Beside = func(ctx context.Context, pipeline *streams.Pipeline) error {
 		total, found, err := totals.View(pipeline).Get(ctx, "/docs")
 		if err != nil {
