@@ -30,11 +30,15 @@ func executeRoot(t *testing.T, input string, args ...string) (string, error) {
 	return output.String(), err
 }
 
-// startServe runs the command until the test ends, and returns the addresses that it logs.
 func startServe(t *testing.T, args ...string) (kafkaAddress, httpAddress string) {
+	return startServer(t, append([]string{"serve", "--data", t.TempDir(), "--listen", "127.0.0.1:0", "--http", "127.0.0.1:0"}, args...)...)
+}
+
+// startServer runs a command until the test ends, and returns the addresses that it logs.
+func startServer(t *testing.T, args ...string) (kafkaAddress, httpAddress string) {
 	logged, log := io.Pipe()
 	cmd := rootCommand()
-	cmd.SetArgs(append([]string{"serve", "--data", t.TempDir(), "--listen", "127.0.0.1:0", "--http", "127.0.0.1:0"}, args...))
+	cmd.SetArgs(args)
 	cmd.SetErr(log)
 	result := make(chan error, 1)
 	go func() {

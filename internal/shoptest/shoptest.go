@@ -79,7 +79,7 @@ func (s Shop) Topology() *streams.Topology {
 // Item returns the sale with a number, from 1. Its header traceparent has that number too.
 func Item(n int64) connect.Item[string, Sale] {
 	return connect.Item[string, Sale]{
-		Key: "till-" + strconv.FormatInt(n%7, 10), Value: Sale{[]string{"bakery", "florist", "grocer"}[n%3], n},
+		Key: "till-" + strconv.FormatInt(n%97, 10), Value: Sale{[]string{"bakery", "florist", "grocer"}[n%3], n},
 		Time: Start.Add(time.Duration(n-1) * 100 * time.Millisecond), Headers: []connect.Header{{Key: "traceparent", Value: fmt.Appendf(nil, "00-%032x-00f067aa0ba902b7-01", n)}},
 	}
 }

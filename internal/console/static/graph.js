@@ -1,7 +1,7 @@
 // Lays a topology out: pieces from left to right, and each piece's steps downwards.
 import {h} from './ui.js';
 
-const width = 236, height = 50, gapX = 20, gapY = 20, pad = 14, title = 14, between = 56;
+const width = 260, height = 50, gapX = 20, gapY = 20, pad = 14, title = 14, between = 56;
 
 function layOut(steps) {
   const places = new Map(), boxes = [];
@@ -15,9 +15,10 @@ function layOut(steps) {
       if (readers.length) rows.set(step.ID, Math.min(...readers.map(other => rows.get(other.ID))) - 1);
     }
     let columns = 1;
+    const sources = own.filter(step => step.Source).sort((a, b) => !a.Inputs - !b.Inputs); // nearest to what writes them
     for (const step of own) {
       const row = rows.get(step.ID), above = feeds(step).map(id => places.get(id));
-      let column = above.length ? Math.min(...above.map(place => place.column)) : 0;
+      let column = above.length ? Math.min(...above.map(place => place.column)) : Math.max(sources.indexOf(step), 0);
       while (taken.has(`${row} ${column}`)) column++;
       const last = Math.max(row + 1, ...own.filter(other => feeds(other).includes(step.ID)).map(other => rows.get(other.ID)));
       for (let r = row; r < last; r++) taken.add(`${r} ${column + (r > row ? 1 : 0)}`);
@@ -34,8 +35,9 @@ function layOut(steps) {
 
 function edge(from, to, across) {
   if (across) {
-    const x1 = from.x + width, y1 = from.y + height / 2, y2 = to.y + height / 2, turn = to.x - pad - between / 2;
-    return `M${x1} ${y1}H${turn}V${y2}H${to.x - 2}`;
+    const turn = to.x - to.column * (width + gapX) - pad - between / 2;
+    const arrive = to.column ? `V${to.y - gapY / 4}H${to.x - gapX / 2}V${to.y + height / 2}` : `V${to.y + height / 2}`;
+    return `M${from.x + width} ${from.y + height / 2}H${turn}${arrive}H${to.x - 2}`;
   }
   const x1 = from.x + width / 2, y1 = from.y + height, x2 = to.x + width / 2, y2 = to.y - 2;
   if (to.row - from.row > 1 && from.column === to.column) { // around the steps between

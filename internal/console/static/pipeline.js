@@ -32,10 +32,9 @@ function card(step, rate, now) {
   const at = time(step.Time), today = at.startsWith(time(now).slice(0, 10));
   const behind = at ? `Event time ${at}, ${period(Math.max(now - new Date(step.Time), 0))} ago` : 'No event time yet';
   return h(`div.step.${kind}.${step.Waiting ? 'waiting' : ''}`, {title: `${step.Label}\n${step.Where}\n${plural(step.Records, 'record')}\n${behind}`},
-    h('div', h('b.clip', name), (step.Topic || step.Name) && h('span.dim', step.Kind)),
+    h('div', h('b.clip', name), step.Source ? h(step.Lag > 0 ? 'span.warn' : 'span.dim', `lag ${short(step.Lag)}`) : (step.Topic || step.Name) && h('span.dim', step.Kind)),
     h('div', h('span', perSecond(rate(status => status.Steps[step.ID].Records))),
-      step.Source && h(step.Lag > 0 ? 'span.warn' : 'span.dim', `lag ${short(step.Lag)}`),
-      h('span.dim', today ? at.slice(11) : at.slice(0, step.Source ? 10 : 16))));
+      h('span.dim', today ? at.slice(11) : at)));
 }
 
 function connectors(status, rate) {
@@ -84,7 +83,7 @@ export async function tasks(_, about) {
     h('h2', about.instance, badge('this instance')),
     table([
       ['Task', task => `${task.Piece}_${task.Partition}`, 'tight'], ['Phase', phase],
-      ['Reads', lines(input => [link('topic', input.Topic), h('span.dim', ` ${input.Partition}`)])],
+      ['Reads', lines(input => [link('topic', input.Topic), h('span.dim', ` partition ${input.Partition}`)])],
       ['Event time', lines(input => [time(input.Time) || '–', ' ', input.Idle && badge('idle')])],
       ['Offset', lines(input => count(input.Offset)), 'number'], ['Lag', lines(input => count(input.Lag)), 'number'],
     ], status.Tasks, 'This instance has no tasks now.'),
@@ -92,7 +91,7 @@ export async function tasks(_, about) {
       h('h2', member.instance ?? member.id, badge(member.host)),
       h('p.dim', `Tasks ${member.tasks?.join(', ') ?? 'none'}`, member.standbys && `; standby for ${member.standbys.join(', ')}`),
       table([
-        ['Reads', at => [link('topic', at.topic), h('span.dim', ` ${at.partition}`)]],
+        ['Reads', at => [link('topic', at.topic), h('span.dim', ` partition ${at.partition}`)]],
         ['Offset', at => at.offset < 0 ? '–' : count(at.offset), 'number'], ['Lag', at => count(at.lag), 'number'],
       ], group.offsets.filter(at => at.member === (member.instance ?? member.id)), 'It reads nothing now.'),
     ]),

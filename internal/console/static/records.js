@@ -35,7 +35,7 @@ export async function browser(page, kept, params, first, search, draw) {
 export async function letters(params, about) {
   const apps = await get('apps'), app = params.app ?? about.app ?? apps[0];
   if (!app) return [h('h1', 'Dead letters'), empty('No pipeline or connector has run on this cluster.')];
-  const source = l => l.topic && [link('topic', l.topic), l.offset >= 0 && h('span.dim', ` ${l.partition} @ ${count(l.offset)}`)];
+  const source = l => l.topic && [link('topic', l.topic), l.offset >= 0 && h('span.dim', ` partition ${l.partition}, offset ${count(l.offset)}`)];
   const chosen = select('Application', 'app', app, apps.map(name => [name, name]));
   return [
     h('h1', 'Dead letters'),

@@ -37,7 +37,7 @@ type Waiting struct {
 
 func eventTime(millis int64) time.Time {
 	const lastYear = 253402300799999 // of those that JSON can hold
-	if millis <= flow.NoTime || millis < 0 || millis > lastYear {
+	if millis <= 0 || millis > lastYear {
 		return time.Time{}
 	}
 	return time.UnixMilli(millis).UTC()
