@@ -71,7 +71,7 @@ func (w WindowSpec) check() error {
 	case s.size/s.hop > maxOverlap:
 		return fmt.Errorf("each record would be in %d windows, and the limit is %d; use a longer hop, or Sliding", s.size/s.hop, maxOverlap)
 	case w.grace < 0 || w.closeWhenIdle < 0:
-		return errors.New("Grace and CloseWhenIdle cannot be negative") //nolint:staticcheck // they are names
+		return errors.New("a window's Grace and CloseWhenIdle cannot be negative")
 	}
 	return nil
 }
