@@ -128,7 +128,7 @@ func (c *catalog) refresh(ctx context.Context) error {
 	defer cancel()
 	topics, err := kafka.Describe(ctx, c.client, names...)
 	if c.refreshed = time.Now(); err != nil {
-		return nil //nolint:nilerr // the request that prompted this is tried again, and reports what is wrong
+		return nil // the request that prompted this is tried again, and reports what is wrong
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()

@@ -91,7 +91,7 @@ func (s *session) askPeer(ctx context.Context, to peer, q Query) (answer Answer,
 	if err != nil {
 		return answer, fmt.Errorf("%w: %w", ErrUnavailable, err)
 	}
-	defer resp.Body.Close() //nolint:errcheck // it was only read
+	defer resp.Body.Close()
 	if resp.StatusCode == http.StatusOK {
 		if err := json.NewDecoder(io.LimitReader(resp.Body, maxAnswerBytes)).Decode(&answer); err != nil {
 			return answer, fmt.Errorf("%w: read the answer of %s: %w", ErrUnavailable, to.Instance, err)

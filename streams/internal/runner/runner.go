@@ -137,7 +137,7 @@ func (r *Runner) runSessions(ctx context.Context) error {
 			return err
 		}
 		if ctx.Err() != nil {
-			return nil // what was not committed is done again by the next run
+			return nil //nolint:nilerr // what was not committed is done again by the next run
 		}
 		r.tally.recoveries.Add(1)
 		r.Logger.Warn("work was interrupted, and goes on from the last commit", "brokers", r.Cluster.String(), "cause", err)
