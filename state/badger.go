@@ -112,6 +112,18 @@ func (d *disk) scan(prefix, from []byte, visit func(key []byte) bool) error {
 type diskWriter struct {
 	batch *badger.WriteBatch
 	err   error
+	spare []byte
+}
+
+// room returns an empty buffer for a key with our prefixes, cut from a larger one.
+func (w *diskWriter) room(key []byte) []byte {
+	n := len(key) + maxPrefixBytes
+	if len(w.spare) < n {
+		w.spare = make([]byte, max(n, 64<<10))
+	}
+	buffer := w.spare[:0:n]
+	w.spare = w.spare[n:]
+	return buffer
 }
 
 func (w *diskWriter) set(key, value []byte) {

@@ -18,7 +18,10 @@ import (
 //	'w' space wake-time key      the index of wake times, which may name rows that have moved on
 type storePrefix [8]byte
 
-const checkpointVersion = 1
+const (
+	checkpointVersion = 1
+	maxPrefixBytes    = len(storePrefix{}) + 1 + 8
+)
 
 func prefixOf(name string, partition int32) storePrefix {
 	sum := sha256.Sum256(fmt.Appendf(nil, "%s/%d", name, partition))
@@ -63,8 +66,15 @@ func (db *DB) checkpoint(stores []*Store) error {
 		return err
 	}
 	positions := make([]Position, len(stores))
+	db.mu.Lock()
+	filterBytes := int(db.tailLimit) / 4 / len(db.stores)
+	db.mu.Unlock()
 	for i, s := range stores {
 		s.mu.Lock()
+		if !s.onDisk {
+			s.filter = &keyFilter{}
+		}
+		s.filter = s.filter.with(s.tail, filterBytes)
 		s.frozen, s.tail, s.onDisk, positions[i] = s.tail, &tail{}, true, s.position
 		s.mu.Unlock()
 	}
@@ -100,19 +110,19 @@ func (db *DB) checkpoint(stores []*Store) error {
 func (s *Store) writeFrozen(w *diskWriter) error {
 	rows := &s.frozen.rows
 	for _, id := range sortedIDs(rows) { // in order, so that the disk's tables do not overlap; earliestSpace is first
-		key, row := rows.Key(id), rows.At(id).row
+		key, row := rows.Key(id), s.frozen.row(rows.At(id))
 		if row == nil {
-			w.delete(s.prefix.row(nil, key))
+			w.delete(s.prefix.row(w.room(key), key))
 			continue
 		}
-		w.set(s.prefix.row(nil, key), row)
+		w.set(s.prefix.row(w.room(key), key), row)
 		h, _, err := parseRow(row)
 		switch space := Space(key[0]); {
 		case err != nil:
 		case space == earliestSpace && len(key) == 2:
 			err = s.dropWakesBefore(w, Space(key[1]), h.time)
 		case h.wake != Never:
-			w.set(s.prefix.wake(nil, space, h.wake, key[1:]), nil)
+			w.set(s.prefix.wake(w.room(key), space, h.wake, key[1:]), nil)
 		}
 		if err != nil {
 			return err

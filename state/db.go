@@ -15,9 +15,9 @@ import (
 const (
 	// checkpointAge bounds how long a change waits in memory.
 	checkpointAge = 30 * time.Second
-	// Writing a row costs about thirty times as much as replaying one, so a store is written out once a restart would
-	// replay replayRatio records for each of its rows, and at least minReplay.
-	replayRatio, minReplay = 8, 500_000
+	// Writing a row costs about thirty times as much as replaying one. So stores are written out when that is cheap, at
+	// replayRatio records for each row and minReplay in all, or when a restart would replay maxReplay: half a second.
+	replayRatio, minReplay, maxReplay = 64, 500_000, 6_000_000
 )
 
 // A DB holds the stores of a process, and checkpoints them in the background.
@@ -182,10 +182,10 @@ func (s *Store) backlog() backlog {
 }
 
 func (db *DB) overdue(stores []*Store) []*Store {
-	share := minReplay / max(len(stores), 1)
+	n := max(len(stores), 1)
 	return slices.DeleteFunc(stores, func(s *Store) bool {
 		b := s.backlog()
-		return b.age < checkpointAge && b.applied < max(replayRatio*b.rows, share)
+		return b.age < checkpointAge && b.applied < min(max(replayRatio*b.rows, minReplay/n), maxReplay/n)
 	})
 }
 

@@ -4,15 +4,12 @@ import (
 	"bytes"
 	"cmp"
 	"encoding/binary"
-	"fmt"
 	"slices"
 	"strings"
 	"sync"
 	"time"
-	"unsafe"
 
 	"github.com/millrace-io/millrace/internal/batch"
-	"github.com/millrace-io/millrace/internal/bytemap"
 )
 
 // maxBatchBytes bounds what one changelog batch may unpack to.
@@ -30,7 +27,8 @@ type Store struct {
 	tail     *tail // rows that the disk lacks
 	frozen   *tail // older ones, on their way there; or nil
 	position Position
-	onDisk   bool // a checkpoint was begun
+	onDisk   bool       // a checkpoint was begun
+	filter   *keyFilter // of the keys on disk; nil if they are not known
 	saved    time.Time
 }
 
@@ -40,61 +38,6 @@ type Position struct {
 	Offset int64    // of the next record
 	// AsOf is the last time at which the store held the whole changelog. Deletes since then may have been compacted away.
 	AsOf time.Time
-}
-
-// tail holds the last row of each key that changed since the last checkpoint.
-type tail struct {
-	rows     bytemap.Map[tailRow]
-	rowBytes int
-	applied  int // records, which a restart would have to replay
-}
-
-type tailRow struct {
-	row       []byte // nil for a delete
-	notOnDisk bool   // so a delete can drop it without trace
-}
-
-func (t *tail) bytes() int { return t.rows.Bytes() + t.rowBytes }
-
-func (t *tail) putAll(records *batch.Reader, from int64, live bool) error {
-	var ahead Lookahead
-	for ahead.Fill(records) {
-		t.rows.Warm(ahead.Hashes(), func(item unsafe.Pointer) int64 {
-			if row := (*tailRow)(item).row; len(row) > 0 {
-				return int64(row[0])
-			}
-			return 0
-		})
-		for r := ahead.Next(); r != nil; r = ahead.Next() {
-			if len(r.Key) == 0 || len(r.Key) > MaxKeyBytes+1 || r.Value != nil && len(r.Value) == 0 {
-				return fmt.Errorf("changelog offset %d: %w", r.Offset, errBadRow)
-			}
-			if r.Offset >= from {
-				// After a crash in a checkpoint the disk is ahead of the position, so a replayed row may not be the first.
-				t.put(r.Key, r.Value, live && r.Value != nil && r.Value[0]&rowFirst != 0)
-			}
-		}
-	}
-	return records.Err()
-}
-
-func (t *tail) put(key, row []byte, first bool) {
-	r, id, found := t.rows.Upsert(key)
-	t.applied++
-	t.rowBytes -= cap(r.row)
-	switch {
-	case row == nil && r.notOnDisk:
-		t.rows.Delete(id)
-		return
-	case row == nil:
-		r.row = nil
-	case len(row) <= cap(r.row):
-		r.row = append(r.row[:0], row...)
-	default:
-		r.row = append([]byte(nil), row...)
-	}
-	r.notOnDisk = r.notOnDisk || first && !found
-	t.rowBytes += cap(r.row)
 }
 
 // Position returns how much of its changelog the store holds.
@@ -166,20 +109,22 @@ func (s *Store) tails() []*tail {
 // get calls use with the row under key, if there is one. use must not keep it.
 func (s *Store) get(key []byte, use func(row []byte) error) error {
 	s.mu.RLock()
-	r, _ := s.tail.rows.Find(key)
+	t := s.tail
+	r, _ := t.rows.Find(key)
 	if r == nil && s.frozen != nil {
-		r, _ = s.frozen.rows.Find(key)
+		t = s.frozen
+		r, _ = t.rows.Find(key)
 	}
 	var row []byte
 	if r != nil {
-		row = r.row // only apply changes it, which this cache's own goroutine calls, or View holds off
+		row = t.row(r) // only apply changes it, which this cache's own goroutine calls, or View holds off
 	}
-	onDisk := s.onDisk
+	onDisk := s.onDisk && r == nil && s.filter.mayHave(key)
 	s.mu.RUnlock()
 	switch {
 	case row != nil:
 		return use(row)
-	case r != nil || !onDisk:
+	case !onDisk:
 		return nil
 	}
 	return s.db.disk.get(s.prefix.row(nil, key), use)
@@ -210,8 +155,8 @@ func (s *Store) due(space Space, from dueKey, limit int) (keys []dueKey, next du
 	s.mu.RLock()
 	for _, t := range s.tails() {
 		for id, r := range t.rows.All() {
-			if key := t.rows.Key(id); r.row != nil && Space(key[0]) == space {
-				if h, _, err := parseRow(r.row); err == nil {
+			if key := t.rows.Key(id); r.length > 0 && Space(key[0]) == space {
+				if h, _, err := parseRow(t.row(r)); err == nil {
 					add(h.wake, key[1:])
 				}
 			}
@@ -244,7 +189,7 @@ func (s *Store) Keys(space Space, prefix, from []byte, limit int) ([][]byte, err
 	for _, t := range slices.Backward(s.tails()) {
 		for id, r := range t.rows.All() {
 			if key := t.rows.Key(id); bytes.HasPrefix(key, start) && bytes.Compare(key[1:], from) >= 0 {
-				exists[string(key[1:])] = r.row != nil
+				exists[string(key[1:])] = r.length > 0
 			}
 		}
 	}

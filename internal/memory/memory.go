@@ -47,7 +47,7 @@ func Limit(ctx context.Context, budget int64) {
 		metrics.Read(samples)
 		live, pointers := max(int64(samples[0].Value.Uint64()), 8<<20), int64(samples[1].Value.Uint64())
 		debug.SetGCPercent(int(min(100*max(leastGarbage, 8*pointers)/live, 400)))
-		debug.SetMemoryLimit(max(budget, live*5/4))
+		debug.SetMemoryLimit(max(budget, 2*live-budget*17/20))
 		select {
 		case <-ctx.Done():
 			return

@@ -17,7 +17,7 @@ type budget struct {
 }
 
 func newBudget(bytes int64) *budget {
-	return &budget{caches: bytes * 30 / 100, tails: bytes * 26 / 100, fetched: bytes * 6 / 100, unsent: bytes * 8 / 100}
+	return &budget{caches: bytes * 25 / 100, tails: bytes * 24 / 100, fetched: bytes * 6 / 100, unsent: bytes * 8 / 100}
 }
 
 // epochBytes bounds a task's epoch, so that all can fill one while another commits.
