@@ -54,12 +54,15 @@ func (d *disk) open() error {
 	if d.db.Load() != nil {
 		return nil
 	}
-	db, err := badger.OpenManaged(badger.DefaultOptions(d.dir).
+	// Tables are small because Badger pools up to eight buffers of twice their size.
+	settings := badger.DefaultOptions(d.dir).
 		WithLogger(nil).WithMetricsEnabled(false).WithDetectConflicts(false).WithSyncWrites(true).
-		WithMemTableSize(16 << 20).WithNumMemtables(1).WithNumCompactors(2).
-		WithBaseTableSize(4 << 20).WithBaseLevelSize(64 << 20).WithBlockSize(1 << 10).
+		WithMemTableSize(4 << 20).WithNumMemtables(2).WithNumCompactors(2).
+		WithBaseTableSize(2 << 20).WithBaseLevelSize(64 << 20).WithBlockSize(1 << 10).
 		WithCompression(options.None).WithBlockCacheSize(0).WithChecksumVerificationMode(options.OnBlockRead).
-		WithValueThreshold(64 << 10).WithValueLogFileSize(64 << 20).WithVerifyValueChecksum(true))
+		WithValueThreshold(64 << 10).WithValueLogFileSize(64 << 20).WithVerifyValueChecksum(true)
+	settings.TableSizeMultiplier = 1
+	db, err := badger.OpenManaged(settings)
 	if err != nil {
 		return err
 	}

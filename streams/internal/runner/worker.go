@@ -276,7 +276,7 @@ func (w *worker) fitCaches() {
 		w.cacheBytes = bytes
 	}
 	if measure(); w.overBudget() {
-		w.task.Evict(1 - 0.8*float64(b.caches)/float64(b.cacheBytes.Load()))
+		w.task.Evict(1 - 0.9*float64(b.caches)/float64(b.cacheBytes.Load()))
 		measure()
 	}
 	if b.cacheBytes.Load() > b.caches && b.mayPrompt() {
