@@ -151,6 +151,9 @@ func (a *Admin) Group(ctx context.Context, name string) (g Group, err error) {
 			span := spans[topic][partition]
 			put(topic, partition, func(p *Progress) {
 				p.Start, p.End, p.Lag = span.Start, span.End, max(span.End-max(p.Offset, span.Start), 0)
+				if p.Offset < 0 && topic == name+"-positions" { // a source's group only picks its owner, and reads nothing
+					p.Lag = 0
+				}
 				g.Offsets, g.Lag = append(g.Offsets, *p), g.Lag+p.Lag
 			})
 		}
