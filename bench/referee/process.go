@@ -32,7 +32,7 @@ func (p *process) start() error {
 	if err != nil {
 		return err
 	}
-	defer output.Close()
+	defer output.Close() //nolint:errcheck // the child writes to its own copy
 	cmd := exec.Command("sh", "-c", "exec "+p.command+` -state-dir "$0"`, p.stateDir())
 	cmd.Stdout, cmd.Stderr = output, output
 	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
