@@ -14,9 +14,9 @@ import (
 )
 
 const (
-	// Without a backlog, a transaction starts no sooner than minPeriod after the last did, and the committer rests as
-	// long as that one took, up to maxRest. That keeps latency at a few round trips without flooding a cluster.
-	minPeriod, maxRest = 2 * time.Millisecond, 50 * time.Millisecond
+	// Without a backlog, the committer rests half as long as a transaction took, up to maxRest. That keeps latency at a
+	// few round trips without flooding a cluster. Go's timers cannot sleep for less than shortestSleep.
+	maxRest, shortestSleep = 50 * time.Millisecond, time.Millisecond
 	// backlogBytes in one transaction mean a backlog.
 	backlogBytes = 256 << 10
 	markPeriod   = time.Second
@@ -101,8 +101,8 @@ func (c *committer) run(ctx context.Context) error {
 			continue
 		}
 		took := time.Since(started)
-		period := max(took+min(took, maxRest), minPeriod)
-		if c.period.Store(int64(period)); bytes < backlogBytes {
+		period := took + min(took/2, maxRest)
+		if c.period.Store(int64(period)); bytes < backlogBytes && period-took >= shortestSleep {
 			_ = kafka.Sleep(ctx, period-took) // the next round sees the end of ctx
 		}
 	}

@@ -195,7 +195,7 @@ func (w *worker) work(ctx context.Context) (wait time.Duration, err error) {
 		if !status.More && !status.Behind { // while a commit is in flight, more epochs would only wait for it
 			sealIn = min(sealIn, time.Duration(min(w.pending, 1))*time.Duration(w.s.committer.period.Load())/2-now.Sub(w.sealedAt))
 		}
-		if sealIn <= 0 || status.Full || w.overBudget() {
+		if sealIn < shortestSleep || status.Full || w.overBudget() {
 			return 0, w.seal(ctx)
 		}
 		wait = min(wait, sealIn)
