@@ -10,6 +10,6 @@ import (
 // request. State is read at random, so with small pages much of a lookup goes on translating addresses.
 // The block is never touched, and its addresses go back to the heap with the advice on them.
 func preferHugePages(bytes int64) {
-	_ = unix.Madvise(make([]byte, min(bytes, 64<<30)), unix.MADV_HUGEPAGE) // it is only advice
+	_ = unix.Madvise(make([]byte, min(bytes, 1<<30)), unix.MADV_HUGEPAGE) // it is only advice
 	runtime.GC()
 }

@@ -160,7 +160,15 @@ func unlessEnded(ctx context.Context, err error) error {
 // await returns the next chunk, once there is room for its rows.
 func (r *replica) await(ctx context.Context, cursors []*cursor) (chunk task.Chunk, err error) {
 	for fresh := false; !fresh && err == nil; {
+		var overdue <-chan time.Time
+		if !r.warm.Load() {
+			overdue = time.After(r.s.patience())
+		}
 		select {
+		case <-overdue:
+			if r.s.fetcher.stableOffset(cursors[0]) == r.next.Load() { // and not just waiting for its turn to fetch
+				return chunk, fmt.Errorf("offset %d of %d is in a transaction that stays open", r.next.Load(), r.end.Load())
+			}
 		case <-cursors[0].wake:
 		case <-ctx.Done():
 			return chunk, context.Cause(ctx)

@@ -26,7 +26,7 @@ func (w *worker) takeOver(ctx context.Context) (start task.Start, err error) {
 		for _, store := range start.Stores {
 			err = firstError(err, store.Wipe())
 		}
-	} else if committed, err = s.catalog.committed(ctx, s.App, inputs...); err == nil {
+	} else if committed, err = s.stableOffsets(ctx, inputs); err == nil {
 		err = w.restore(ctx)
 	}
 	if err != nil {
@@ -59,6 +59,16 @@ func (w *worker) takeOver(ctx context.Context) (start task.Start, err error) {
 	}
 	start.Now = time.Now().UnixMilli()
 	return start, err
+}
+
+// patience is how long a takeover waits for a former owner's transaction: its timeout, and two of the sweeps in which
+// Kafka aborts those. After that the session ends, which says what it was waiting for and starts afresh.
+func (s *session) patience() time.Duration { return s.SessionTimeout + 20*time.Second }
+
+func (s *session) stableOffsets(ctx context.Context, inputs []partition) (map[partition]task.Offset, error) {
+	ctx, cancel := context.WithTimeout(ctx, s.patience())
+	defer cancel()
+	return s.catalog.committed(ctx, s.App, inputs...)
 }
 
 func (w *worker) restore(ctx context.Context) error {
