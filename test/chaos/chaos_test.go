@@ -49,7 +49,11 @@ func TestKafka(t *testing.T) {
 	node := build(t)
 	for _, version := range []int{2, 1} {
 		t.Run(fmt.Sprint("v", version), func(t *testing.T) {
-			require.NoError(t, play(t, node, startKafka(t, *kafkaNodes, version), *faultCount, allFaults()))
+			faults := allFaults()
+			if *kafkaNodes == 1 { // its partitions would have no leader, and Kafka then drops markers: see docs/guarantee.md
+				faults = copyFaults()
+			}
+			require.NoError(t, play(t, node, startKafka(t, *kafkaNodes, version), *faultCount, faults))
 		})
 	}
 }

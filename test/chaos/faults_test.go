@@ -30,8 +30,8 @@ var (
 	takeoverSteps = []kmsg.Key{kmsg.InitProducerID, kmsg.JoinGroup, kmsg.SyncGroup, kmsg.OffsetFetch, kmsg.ListOffsets, kmsg.Fetch, kmsg.Heartbeat}
 )
 
-// allFaults lists each as often as it should come.
-func allFaults() (faults []fault) {
+// copyFaults lists each fault of a copy or its requests as often as it should come.
+func copyFaults() (faults []fault) {
 	for _, step := range slices.Concat(commitSteps, takeoverSteps) {
 		faults = append(faults, dropRequest(step), dropReply(step), delay(step), killAt(step, before), killAt(step, after))
 	}
@@ -42,8 +42,10 @@ func allFaults() (faults []fault) {
 	for range 3 {
 		faults = append(faults, corruptOneBatch, denyACommit, cutOff, stopCleanly, loseDisk, spoilDisk)
 	}
-	return append(faults, killBroker, killBroker, freezeBroker)
+	return faults
 }
+
+func allFaults() []fault { return append(copyFaults(), killBroker, killBroker, freezeBroker) }
 
 func onWire(w *world, kind string, step kmsg.Key, handle proxy.Handler) {
 	spring := func(*process) proxy.Handler { w.tallies[kind]++; return handle }

@@ -167,7 +167,7 @@ func (r *replica) await(ctx context.Context, cursors []*cursor) (chunk task.Chun
 		select {
 		case <-overdue:
 			if r.s.fetcher.stableOffset(cursors[0]) == r.next.Load() { // and not just waiting for its turn to fetch
-				return chunk, fmt.Errorf("offset %d of %d is in a transaction that stays open", r.next.Load(), r.end.Load())
+				return chunk, fmt.Errorf("offset %d of %d is in a transaction that stays open; Kafka's kafka-transactions.sh find-hanging shows whose", r.next.Load(), r.end.Load())
 			}
 		case <-cursors[0].wake:
 		case <-ctx.Done():
