@@ -77,7 +77,7 @@ func TestTheOracleCatchesAMutant(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			mutant := build(t, tc.mutation)
-			err := play(t, mutant, startMillrace(t, mutant, 2), 10*faultsPerRound, []fault{tc.fault})
+			err := play(t, mutant, startMillrace(t, mutant, 2), 25*faultsPerRound, []fault{tc.fault})
 			require.ErrorIs(t, err, errWrong)
 			t.Log(err)
 		})
