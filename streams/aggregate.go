@@ -27,7 +27,7 @@ func serdeOf[A, V any](values serde.Serde[V]) serde.Serde[A] {
 func aggregate[K comparable, V, A any](from edge[K, V], kind, name string, fold operator.Fold[V, A], values serde.Serde[A]) Table[K, A] {
 	s := newStorage[K](from.g, values)
 	n := tableNode(kind, name, s)
-	n.Ordered = !fold.Commutes
+	n.Ordered, n.Serial = !fold.Commutes, !fold.Commutes
 	e := gather[K, V, A, flow.Change[A]](from, n, s, fold, window.Spec{}, func(b *flow.Builder) (flow.Emit[K, V], flow.Emit[K, A]) {
 		table := operator.NewTable(b, *s)
 		return operator.Aggregate(table, fold), operator.Aggregate(table, fold.Merging())
@@ -87,7 +87,7 @@ func Cogroup[K comparable, A any](name string, first Part[K, A], more ...Part[K,
 	}
 	s := newStorage[K](g, serde.For[A]())
 	n := tableNode("Cogroup", name, s)
-	n.Joins, n.Ordered = true, true
+	n.Joins, n.Ordered, n.Serial = true, true, true
 	var connections []func(*flow.Builder, *operator.Table[K, A])
 	for i, part := range parts {
 		input, connection := part.attach(g, fmt.Sprintf("%s-%d", name, i+1), place)
@@ -149,7 +149,7 @@ func dedupe[K, ID comparable, V any](s Stream[K, V], name string, idOf func(K, V
 		s.e.g.Mistake("Dedupe: within must be at least a millisecond, not %v", within)
 	}
 	ids, n := keysOf[ID](s.e.g), stateful[ID]("Dedupe", name, "")
-	n.Timed, n.Ordered = true, true
+	n.Timed, n.Ordered, n.Serial = true, true, true
 	e := follow[K, V, V](placed(s.e, name, nil), n, func(b *flow.Builder) flow.Emit[K, V] {
 		return operator.Dedupe(b, ids, idOf, within.Milliseconds())
 	})

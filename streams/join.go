@@ -50,6 +50,7 @@ func lookUp[K comparable, V, T, O any](s Stream[K, V], table Joinable[K, T], kin
 	from := placed(s.e, name, rows.place)
 	n := &plan.Node{Kind: kind, Name: name, Joins: true, Ordered: true, TimeFrom: []*plan.Node{from.node}}
 	_, n.AsOf = table.(VersionedTable[K, T])
+	n.Serial = !n.AsOf
 	return Stream[K, O]{e: meet[K, V, flow.Change[T], O](from, rows, n, func(b *flow.Builder) (flow.Emit[K, V], flow.Emit[K, flow.Change[T]]) {
 		return operator.Lookup(b, operator.ByKey[K, V, T](b, rows.node.ID), join), nil
 	})}

@@ -61,7 +61,9 @@ func ToTable[K comparable, V any](s Stream[K, V], name string) Table[K, V] {
 	if e.values = operator.Changes(s.e.values); e.place == nil {
 		e = repartition(e, move[K, flow.Change[V]]{name: name, table: true, carries: []stored{storedAs(s.e.values)}})
 	}
-	return materialize(e, "ToTable", name, s.e.values)
+	t := materialize(e, "ToTable", name, s.e.values)
+	t.e.node.Ordered, t.e.node.Serial = true, true
+	return t
 }
 
 // EventTime takes each change's time from its value. It comes straight after the topic's Table.

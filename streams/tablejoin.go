@@ -59,7 +59,7 @@ func joinForeign[K, F comparable, L, R, O any](left Table[K, L], right Table[F, 
 	})
 	unreferenced.lane = operator.UnreferencedLane
 	subscriptions := repartition(edge[F, operator.Subscription]{g: g, node: subscribe, values: operator.Subscriptions()},
-		move[F, operator.Subscription]{name: name + "-subscriptions", to: right.e.place, table: true})
+		move[F, operator.Subscription]{name: name + "-subscriptions", to: right.e.place, table: true, anyOrder: true})
 
 	answer := stateful[F]("Answer", name+"-subscribers", "", storedAs(serde.Serde[K](s.Keys)))
 	answer.Joins, answer.Relays = true, true
@@ -68,7 +68,7 @@ func joinForeign[K, F comparable, L, R, O any](left Table[K, L], right Table[F, 
 	})
 	answers := repartition(edge[K, operator.Answer[F, R]]{g: g, node: answer, values: operator.Answers(foreign, right.values)},
 		move[K, operator.Answer[F, R]]{
-			name: name + "-answers", table: true, carries: []stored{storedAs(right.values)},
+			name: name + "-answers", table: true, anyOrder: true, carries: []stored{storedAs(right.values)},
 			route: func(_ K, a operator.Answer[F, R], _ int32) int32 { return a.Partition },
 		})
 

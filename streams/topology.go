@@ -142,6 +142,7 @@ type move[K comparable, V any] struct {
 	route      operator.Partitioner[K, V]
 	partitions int32
 	table      bool     // the records are changes that keep a table
+	anyOrder   bool     // no result depends on how its senders interleave
 	carries    []stored // the user's types among the values
 }
 
@@ -155,7 +156,7 @@ func repartition[K comparable, V any](from edge[K, V], m move[K, V]) edge[K, V] 
 	topic := &plan.Topic{Name: m.name, Internal: true, Partitions: m.partitions, Carries: m.layout}
 	write := &plan.Node{Kind: "Repartition", Sink: topic, Relays: true, Check: checkStored(m.carries...)}
 	follow[K, V, V](from, write, operator.Sink[K, V]{Keys: m.to.keys, Values: from.values, Partition: m.route, Internal: true}.Build)
-	read := &plan.Node{Kind: "Repartitioned", Source: &plan.Source{Topic: topic, Table: m.table, From: write}, Relays: true}
+	read := &plan.Node{Kind: "Repartitioned", Source: &plan.Source{Topic: topic, Table: m.table, From: write, AnyOrder: m.anyOrder}, Relays: true}
 	read.Build = (&operator.Source[K, V]{Keys: m.to.keys, Values: from.values, Internal: true}).Build
 	return edge[K, V]{g: from.g, node: from.g.Add(read), values: from.values, place: m.to}
 }

@@ -111,7 +111,7 @@ func aggregateWindows[K comparable, V, A any](w WindowedStream[K, V], kind, name
 	}
 	s := newStorage[K](w.e.g, values)
 	n := stateful[K]("Window"+kind, name, settings, storedAs(operator.Deferred(&s.Values)))
-	n.Timed, n.Ordered, n.Relays, n.CloseWhenIdle = true, true, true, w.spec.closeWhenIdle
+	n.Timed, n.Ordered, n.Serial, n.Relays, n.CloseWhenIdle = true, true, !fold.Commutes, true, w.spec.closeWhenIdle
 	e := gather[K, V, A, A](w.e, n, s, fold, spec, func(b *flow.Builder) (flow.Emit[K, V], flow.Emit[K, A]) {
 		return operator.Windowed(b, *s, spec, fold)
 	})

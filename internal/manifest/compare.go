@@ -72,7 +72,11 @@ func (d *Deployed) Compare(next *Plan) (changes []Change) {
 	for _, was := range d.Repartitions {
 		const wayOut = "Run the earlier version with -drain first, so that it has no unread records"
 		if i := slices.IndexFunc(next.Repartitions, func(r Repartition) bool { return r.Name == was.Name }); i >= 0 {
-			if _, faults := was.compare(next.Repartitions[i].Layout); len(faults) > 0 {
+			_, faults := was.compare(next.Repartitions[i].Layout)
+			if was.Sorted && !next.Repartitions[i].Sorted {
+				faults = append(faults, "no step needs its senders sorted any more")
+			}
+			if len(faults) > 0 {
 				add(NeedsDrain, was.Name, "repartition topic %q: %s. %s", was.Name, strings.Join(faults, "; "), wayOut)
 			}
 			continue

@@ -40,6 +40,8 @@ type Store struct {
 type Repartition struct {
 	Name string `json:"name"`
 	Layout
+	// Sorted means that records may be waiting for their turn in its reader's store.
+	Sorted bool `json:"sorted,omitempty"`
 	// Stores and Outputs are what its records lead to.
 	Stores  []string `json:"stores,omitempty"`
 	Outputs []string `json:"outputs,omitempty"`

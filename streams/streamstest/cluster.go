@@ -40,7 +40,7 @@ type cluster struct {
 	db               *state.DB
 	stop             context.CancelFunc // nil while no process runs
 	globals, workers []*worker
-	marks            task.Marks
+	marks            *task.Marks
 	retries          int
 }
 
@@ -80,7 +80,7 @@ func (c *cluster) start() (err error) {
 		}
 	}
 	ctx, stop := context.WithCancel(context.Background())
-	c.stop, c.starts, c.globals, c.workers, c.marks = stop, c.starts+1, nil, nil, task.Marks{}
+	c.stop, c.starts, c.globals, c.workers, c.marks = stop, c.starts+1, nil, nil, task.NewMarks(c.deployment)
 	env := &task.Env{
 		Deployment: c.deployment, Registry: c.options.Registry, Logger: c.logger, Globals: &flow.Globals{Views: map[int]any{}},
 		Started: c.markTime(), Starting: func() bool { return false }, Sleep: c.sleep,
@@ -193,7 +193,7 @@ func (c *cluster) round() (busy, calling bool, err error) {
 	if !c.marks.Due() || c.sometimes(2) {
 		return busy || c.marks.Due(), calling, nil
 	}
-	return true, calling, c.write(c.marks.Take(c.deployment, c.markTime()))
+	return true, calling, c.write(c.marks.Take(c.markTime()))
 }
 
 func (c *cluster) write(writes []task.Write) error {

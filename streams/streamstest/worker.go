@@ -148,6 +148,9 @@ func (w *worker) commit() error {
 		c.offsets[w.id] = e.Offsets
 		c.marks.Note(e)
 	}
+	if err := c.write(c.marks.Trail(c.markTime(), func(topic string, partition int32) int64 { return c.topic(topic).partitions[partition].end() })); err != nil {
+		return err
+	}
 	return w.task.Committed(epochs, func(changelog string) (id [16]byte, next int64) {
 		return id, c.topic(changelog).partitions[w.id.Partition].end()
 	})

@@ -62,9 +62,8 @@ func TestSumMinMaxAndTop(t *testing.T) {
 
 func TestReduceKeepsOrder(t *testing.T) {
 	forEachSeed(t, func(w *world) {
-		w.generate(50, false)
-		ids := streams.Map(lefts.Stream(w.top), func(e event) string { return strconv.Itoa(e.ID) })
-		if w.coin() { // each key still has one sender
+		ids := streams.Map(w.inOrder(50), func(e event) string { return strconv.Itoa(e.ID) })
+		if w.coin() {
 			ids = streams.Rekey(ids, func(key, id string) (string, string) { return key, id })
 		}
 		streams.Aggregate(ids, "ids", streams.Reduce(func(a, b string) string { return a + " " + b })).Changes().To(texts)
@@ -100,8 +99,7 @@ func TestMergeAndBranch(t *testing.T) {
 
 func TestDedupe(t *testing.T) {
 	forEachSeed(t, func(w *world) {
-		w.generate(0, false)
-		within, s := 1+w.Int64N(30), lefts.Stream(w.top)
+		within, s := 1+w.Int64N(30), w.inOrder(0)
 		if w.coin() {
 			s = s.Repartition("moved", 0)
 		}
@@ -122,8 +120,7 @@ func TestDedupe(t *testing.T) {
 
 func TestTTL(t *testing.T) {
 	forEachSeed(t, func(w *world) {
-		w.generate(0, false)
-		ttl, s := 1+w.Int64N(30), lefts.Stream(w.top)
+		ttl, s := 1+w.Int64N(30), w.inOrder(0)
 		if w.coin() {
 			s = streams.KeyBy(s, event.key)
 		}

@@ -126,38 +126,32 @@ func TestStreamTableJoins(t *testing.T) {
 	})
 }
 
-// A backlog is joined in order of time also where the table's changes travel from one sender.
 func TestStreamJoinsATableBehindARepartition(t *testing.T) {
 	forEachSeed(t, func(w *world) {
 		w.generate(-1, true)
 		w.deleteSome(true)
 		w.backlog = true
-		w.checkLookups(lefts.Stream(w.top), rights.Partitions(1).Table(w.top).Repartition("copy", 0))
+		w.checkLookups(lefts.Stream(w.top), rights.Table(w.top).Repartition("copy", 0))
 	})
 }
 
-// Where several senders' records interleave in a repartition topic, a row may be newer than the record, but not older.
-func TestAJoinBehindRepartitionsMissesNoEarlierChange(t *testing.T) {
+func TestAJoinBehindRepartitions(t *testing.T) {
 	forEachSeed(t, func(w *world) {
 		w.generate(-1, true)
 		w.backlog = true
-		joined := streams.LeftJoin(w.stream(false), streams.ToTable(w.stream(true), "rows"), "join", func(l event, r *event) bag {
-			if r == nil {
-				return bag{IDs: []int{l.ID, 0}}
-			}
-			return bag{IDs: []int{l.ID, r.ID}}
-		})
-		joined.To(bags)
+		w.checkLookups(w.stream(false), streams.ToTable(w.stream(true), "rows"))
+	})
+}
+
+// Each stream is joined with a table that the other feeds, so that each could wait for the other.
+func TestJoinsThatFeedEachOther(t *testing.T) {
+	forEachSeed(t, func(w *world) {
+		w.generate(-1, true)
+		l, r := lefts.Stream(w.top), rights.Stream(w.top)
+		streams.LeftJoin(l, streams.ToTable(streams.KeyBy(r, event.key), "rights"), "left", left).To(texts)
+		streams.LeftJoin(r, streams.ToTable(streams.KeyBy(l, event.key), "lefts"), "right", left).To(texts)
 		w.finish()
-		for key, results := range history(w, bags) {
-			for _, result := range results {
-				if row := rows(w.events[:result.IDs[0]], true)[key]; row != nil && w.scrambled[true] {
-					require.NotZero(w, result.IDs[1])
-				} else if row != nil {
-					require.GreaterOrEqual(w, result.IDs[1], row.ID)
-				}
-			}
-		}
+		require.Equal(w, mapValues(w.byKey(), func(events []event) int { return len(events) }), mapValues(history(w, texts), func(all []string) int { return len(all) }))
 	})
 }
 

@@ -79,14 +79,15 @@ var (
 type world struct {
 	*testing.T
 	*rand.Rand
-	seed      uint64
-	top       *streams.Topology
-	d         *streamstest.Driver
-	keys      int
-	gap       int64 // of sessions, if it has them
-	events    []event
-	backlog   bool          // all events are there before the start
-	scrambled map[bool]bool // by side, whether its records come under other keys, and so have to move
+	seed       uint64
+	top        *streams.Topology
+	d          *streamstest.Driver
+	keys       int
+	partitions int32
+	gap        int64 // of sessions, if it has them
+	events     []event
+	backlog    bool          // all events are there before the start
+	scrambled  map[bool]bool // by side, whether its records come under other keys, and so have to move
 }
 
 func forEachSeed(t *testing.T, property func(w *world)) {
@@ -98,7 +99,7 @@ func forEachSeed(t *testing.T, property func(w *world)) {
 	for seed := uint64(1); seed <= n; seed++ {
 		t.Run(fmt.Sprint("seed=", seed), func(t *testing.T) {
 			random := rand.New(rand.NewPCG(seed, uint64(len(t.Name()))))
-			property(&world{T: t, Rand: random, seed: seed, top: streams.NewTopology(), keys: 1 + random.IntN(8), scrambled: map[bool]bool{}})
+			property(&world{T: t, Rand: random, seed: seed, top: streams.NewTopology(), keys: 1 + random.IntN(8), partitions: 1 + random.Int32N(4), scrambled: map[bool]bool{}})
 		})
 	}
 }
@@ -113,6 +114,17 @@ func (w *world) stream(right bool) streams.Stream[string, event] {
 		return streams.KeyBy(topicOf(right).Stream(w.top), event.key)
 	}
 	return topicOf(right).Stream(w.top)
+}
+
+// inOrder makes events and reads them, so that each key's have one right order: that of their partition, or if they
+// come from several, that of their times.
+func (w *world) inOrder(disorder int64) streams.Stream[string, event] {
+	s := w.stream(false)
+	if w.scrambled[false] {
+		disorder = -1
+	}
+	w.generate(disorder, false)
+	return s
 }
 
 func topicOf(right bool) streams.Topic[string, event] {
@@ -154,7 +166,7 @@ func (w *world) deleteSome(right bool) {
 
 // run sends the events in bursts, with restarts between some.
 func (w *world) run() {
-	w.d = streamstest.NewWith(w.T, w.top, streamstest.Options{Partitions: 1 + w.Int32N(4), Chaos: w.seed, OnDisk: w.seed%16 == 2 && !testing.Short()})
+	w.d = streamstest.NewWith(w.T, w.top, streamstest.Options{Partitions: w.partitions, Chaos: w.seed, OnDisk: w.seed%16 == 2 && !testing.Short()})
 	longest := []int{3, 30, 1000}[w.IntN(3)]
 	for rest := w.events; len(rest) > 0; {
 		n := min(1+w.IntN(longest), len(rest))

@@ -33,7 +33,7 @@ type Builder struct {
 	Changelog string
 	Clock     *Clock
 	Every     bool // its consumers need each change of its table, not just an epoch's last
-	Exact     bool // something reads its table between changes
+	Stamped   bool // the reader of the topic that it writes sorts its senders
 	Placed    bool // a join relies on where its topic's keys lie
 	Width     int32
 

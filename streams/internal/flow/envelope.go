@@ -63,3 +63,31 @@ func OpenEnvelope(data []byte, m *Meta) (content []byte, mark bool, err error) {
 	}
 	return f.Rest, false, f.Err
 }
+
+// A Stamp comes before the envelope in a topic whose reader sorts its senders:
+//
+//	byte    stampMagic, which starts no envelope
+//	varint  task
+//	varint  clock
+type Stamp struct {
+	Task int32
+	// Clock is how far the sender's event time had come. None of its later records has an earlier turn.
+	Clock int64
+}
+
+const stampMagic = 1<<7 | envelopeVersion<<4
+
+// Append starts a value.
+func (s Stamp) Append(dst []byte) []byte {
+	return binary.AppendVarint(binary.AppendVarint(append(dst, stampMagic), int64(s.Task)), s.Clock)
+}
+
+// CutStamp returns a value's stamp and its envelope. Without a stamp, the task is -1.
+func CutStamp(data []byte) (Stamp, []byte) {
+	if len(data) == 0 || data[0] != stampMagic {
+		return Stamp{Task: -1, Clock: NoTime}, data
+	}
+	f := state.Fields{Rest: data[1:]}
+	s := Stamp{Task: int32(f.Int()), Clock: f.Int()}
+	return s, f.Rest // which after a fault is empty, and so no envelope
+}

@@ -10,7 +10,10 @@ func FuzzEnvelope(f *testing.F) {
 	f.Add([]byte("value"), int64(-1), int64(5), int64(9), true, false, false)
 	f.Add([]byte{}, int64(NoTime), int64(0), int64(0), false, true, true)
 	f.Fuzz(func(t *testing.T, value []byte, at, start, end int64, windowed, partial, null bool) {
-		require.NotPanics(t, func() { _, _, _ = OpenEnvelope(value, &Meta{}) })
+		require.NotPanics(t, func() { _, _, _ = OpenEnvelope(value, &Meta{}); CutStamp(value) })
+		stamp, rest := CutStamp(append(Stamp{int32(start), end}.Append(nil), value...))
+		require.Equal(t, Stamp{int32(start), end}, stamp)
+		require.Equal(t, string(value), string(rest))
 		want, got := Meta{Time: at, Windowed: windowed, Partial: partial}, Meta{}
 		if windowed {
 			want.Window = Window{start, end}

@@ -2,6 +2,7 @@ package operator
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"encoding/binary"
@@ -105,7 +106,7 @@ func requests[K comparable, V any](keys serde.Codec[K], values serde.Codec[V]) s
 			copy(r.id[:], f.Bytes())
 			r.origin.Topic, r.origin.Partition, r.origin.Offset = string(f.Bytes()), int32(f.Int()), f.Int()
 			r.key, r.value = state.ReadField(&f, keys), state.ReadField(&f, values)
-			return r, firstError(f.Err, err)
+			return r, cmp.Or(f.Err, err)
 		},
 	}
 }

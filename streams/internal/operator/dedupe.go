@@ -5,8 +5,8 @@ import (
 	"github.com/millrace-io/millrace/streams/internal/flow"
 )
 
-// seen keeps the times of the records that were passed on, by id. The last alone would not do: behind a repartition
-// topic, one sender's records can come long before another's earlier ones.
+// seen keeps the times of the records that were passed on, by id. The last alone would not do, as records come
+// out of order.
 type seen[ID comparable] struct {
 	passive
 	times  *state.Series[ID, struct{}]

@@ -2,6 +2,7 @@ package operator
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/binary"
 	"hash/fnv"
 
@@ -208,7 +209,7 @@ func (a *answerer[K, F, R]) tell(c *flow.Context, rows *state.Rows[F, Subscripti
 		rows.SetCursor(rest)
 		rows.WakeBy(at)
 	}
-	return firstError(sendErr, err)
+	return cmp.Or(sendErr, err)
 }
 
 // Advance goes on with the keys whose subscribers have not all heard.

@@ -1,6 +1,7 @@
 package operator
 
 import (
+	"cmp"
 	"encoding/binary"
 	"slices"
 	"strings"
@@ -92,10 +93,10 @@ func (p *Process[K, S, R]) end(err error) error {
 	if p.err == nil {
 		p.Context.Step = p.id
 	}
-	return firstError(p.err, err)
+	return cmp.Or(p.err, err)
 }
 
-func (p *Process[K, S, R]) fail(err error) { p.err = firstError(p.err, err) }
+func (p *Process[K, S, R]) fail(err error) { p.err = cmp.Or(p.err, err) }
 
 // String names the current key.
 func (p *Process[K, S, R]) String() string { return state.Describe(p.Key) }

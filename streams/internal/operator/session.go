@@ -1,6 +1,8 @@
 package operator
 
 import (
+	"cmp"
+
 	"github.com/millrace-io/millrace/state"
 	"github.com/millrace-io/millrace/streams/internal/flow"
 )
@@ -110,19 +112,12 @@ func (s *sessions[K, A]) Advance(c *flow.Context) error {
 			}
 			return state.Remove
 		})
-		if err = firstError(emitErr, err); err != nil {
+		if err = cmp.Or(emitErr, err); err != nil {
 			return err
 		}
 		rows.WakeBy(next)
 	}
 	return nil
-}
-
-func firstError(a, b error) error {
-	if a != nil {
-		return a
-	}
-	return b
 }
 
 func (s *sessions[K, A]) Flush(*flow.Context) error { return nil }

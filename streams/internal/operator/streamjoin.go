@@ -1,6 +1,8 @@
 package operator
 
 import (
+	"cmp"
+
 	"github.com/millrace-io/millrace/internal/typeinfo"
 	"github.com/millrace-io/millrace/serde"
 	"github.com/millrace-io/millrace/state"
@@ -87,7 +89,7 @@ func joinInto[K comparable, V, W, O any](j *joinOutput[K, O], own *joinSide[K, V
 			}
 			return action
 		})
-		if err = firstError(emitErr, err); err != nil {
+		if err = cmp.Or(emitErr, err); err != nil {
 			return err
 		}
 		c.Meta, c.Step = meta, j.id
@@ -134,7 +136,7 @@ func (s *joinSide[K, V, O]) expire(c *flow.Context, j *joinOutput[K, O]) error {
 			}
 			return state.Remove
 		})
-		if err = firstError(emitErr, err); err != nil {
+		if err = cmp.Or(emitErr, err); err != nil {
 			return err
 		}
 		rows.WakeBy(next)

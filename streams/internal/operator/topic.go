@@ -131,7 +131,11 @@ const maxTimestampLead = 55 * 60 * 1000
 
 // Build returns the emit that writes to the step's topic.
 func (s Sink[K, V]) Build(b *flow.Builder) flow.Emit[K, V] {
-	return s.writer(b.ID, b.TopicSite(true)).write
+	w := s.writer(b.ID, b.TopicSite(true))
+	if b.Stamped {
+		w.clock = b.Clock
+	}
+	return w.write
 }
 
 // BuildChosen returns the emit that writes each record to the topic that choose names.
@@ -157,6 +161,7 @@ type writer[K comparable, V any] struct {
 	keys    serde.Codec[K]
 	values  serde.Codec[V]
 	output  *flow.Output
+	clock   *flow.Clock // if records are stamped
 	murmur2 Murmur2
 	stale   []string // headers that name the schema of an earlier encoding
 	scratch []byte
@@ -205,6 +210,10 @@ func (w *writer[K, V]) encode(c *flow.Context, key K, value V) (keyBytes, valueB
 		keyBytes = data
 	}
 	start := len(data)
+	if w.clock != nil {
+		data = flow.Stamp{Task: c.Partition, Clock: w.clock.Time}.Append(data)
+	}
+	envelope := len(data)
 	if w.Internal {
 		data = flow.AppendEnvelope(data, &c.Meta, false)
 	}
@@ -216,7 +225,7 @@ func (w *writer[K, V]) encode(c *flow.Context, key K, value V) (keyBytes, valueB
 	case !errors.Is(err, serde.ErrNull):
 		return nil, nil, err
 	case w.Internal:
-		return keyBytes, flow.AppendEnvelope(data[:start], &c.Meta, true)[start:], nil
+		return keyBytes, flow.AppendEnvelope(data[:envelope], &c.Meta, true)[start:], nil
 	}
 	return keyBytes, nil, nil
 }

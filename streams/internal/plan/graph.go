@@ -39,12 +39,14 @@ type Node struct {
 	Keyed   bool // a key's records must all reach one task
 	Joins   bool // and from all its inputs
 	Ordered bool // its result depends on the order of its inputs' records
+	Serial  bool // and on that of a key's records from several senders
 	Timed   bool // it has a clock
 	AsOf    bool // it reads the past of its second input, whose clock therefore waits for the first
 	// CloseWhenIdle lets its clock follow the wall clock after this long without input.
 	CloseWhenIdle time.Duration
 
-	// Every and Exact are as in flow.Builder. A node that Relays passes that need on to its inputs.
+	// Every is as in flow.Builder, and Exact means that something reads its table between changes. A node that Relays
+	// passes those needs on to its inputs.
 	Every, Exact, Relays bool
 
 	Build func(*flow.Builder)
@@ -70,6 +72,8 @@ type Source struct {
 	Global    bool // every process reads all of it
 	IdleAfter time.Duration
 	From      *Node // the sink that writes it, if it is internal
+	// AnyOrder means that its senders are never sorted, and Sorted, which Compile sets, that they are.
+	AnyOrder, Sorted bool
 }
 
 // A Store is a step's state.

@@ -122,14 +122,19 @@ func union(a, b []*Node) []*Node {
 
 // addMarks gives a store to each repartition topic's reader whose steps, or later ones, need time or order.
 func (p *Plan) addMarks() {
-	needs := make([]bool, len(p.Nodes))
+	timed, serial := make([]bool, len(p.Nodes)), make([]bool, len(p.Nodes))
 	for _, n := range slices.Backward(p.Nodes) {
-		needs[n.ID] = needs[n.ID] || n.Timed || n.Ordered && len(p.feeders[n.ID]) > 1
-		for _, input := range n.upstream() {
-			needs[input.ID] = needs[input.ID] || needs[n.ID]
+		if n.Relays && n.Store != nil { // a table or windows: the way to their values shows only in every change
+			serial[n.ID] = n.Every || n.Exact
 		}
-		if needs[n.ID] && n.Source != nil && n.Source.From != nil {
-			n.Name, n.Store = n.Source.Topic.Name+"-marks", &Store{}
+		moved := n.Source != nil && n.Source.From != nil
+		serial[n.ID] = (serial[n.ID] || n.Serial) && (!moved || !n.Source.AnyOrder)
+		timed[n.ID] = timed[n.ID] || n.Timed || n.Ordered && len(p.feeders[n.ID]) > 1 || serial[n.ID]
+		for _, input := range n.upstream() {
+			timed[input.ID], serial[input.ID] = timed[input.ID] || timed[n.ID], serial[input.ID] || serial[n.ID]
+		}
+		if timed[n.ID] && moved {
+			n.Name, n.Store, n.Source.Sorted = n.Source.Topic.Name+"-marks", &Store{}, serial[n.ID]
 		}
 	}
 }
@@ -195,6 +200,9 @@ func (p *Plan) Marked(n *Node) bool {
 	return n.Sink != nil && n.Sink.Internal && p.Nodes[n.ID+1].Store != nil // its reader is declared next
 }
 
+// Stamped reports whether n writes a repartition topic whose reader sorts its senders.
+func (p *Plan) Stamped(n *Node) bool { return p.Marked(n) && p.Nodes[n.ID+1].Source.Sorted }
+
 // Placed reports whether a join relies on where the keys of a source's topic lie.
 func (p *Plan) Placed(source *Node) bool {
 	return !source.Source.Topic.Internal && slices.ContainsFunc(p.Nodes, func(n *Node) bool {
@@ -212,14 +220,35 @@ func (p *Plan) reach(n *Node) []bool {
 	return reached
 }
 
+// holdsUp returns, by id, the nodes that may stand still while source n does: those that it reaches, and in other
+// pieces the inputs that may be waiting beside those.
+func (p *Plan) holdsUp(n *Node) []bool {
+	held := p.reach(n)
+	for grown := true; grown; {
+		grown = false
+		for _, piece := range p.Pieces {
+			if piece == p.PieceOf(n) || !slices.ContainsFunc(piece.Sources, func(source *Node) bool { return held[source.ID] }) {
+				continue
+			}
+			for _, source := range piece.Sources {
+				for id, reached := range p.reach(source) {
+					grown, held[id] = grown || reached && !held[id], held[id] || reached
+				}
+			}
+		}
+	}
+	return held
+}
+
 // Waits reports whether a task holds back source x's records for earlier ones of source y. It does where their order
-// matters, unless x feeds the task's own input in a way that y does not: then y could be waiting for x.
+// matters, unless x holds up the task's own input in a way that y does not: then y could be waiting for x.
 func (p *Plan) Waits(x, y *Node) bool {
-	fromX, fromY := p.reach(x), p.reach(y)
+	byX, byY := p.holdsUp(x), p.holdsUp(y)
 	for _, source := range p.PieceOf(x).Sources {
-		if source != x && fromX[source.ID] && (source == y || !fromY[source.ID]) {
+		if source != x && byX[source.ID] && (source == y || !byY[source.ID]) {
 			return false
 		}
 	}
+	fromX, fromY := p.reach(x), p.reach(y)
 	return x != y && slices.ContainsFunc(p.Nodes, func(n *Node) bool { return n.Ordered && fromX[n.ID] && fromY[n.ID] })
 }

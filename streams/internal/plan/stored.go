@@ -54,7 +54,7 @@ func output(n *Node) string {
 }
 
 func (p *Plan) storedRepartition(source *Node) manifest.Repartition {
-	r := manifest.Repartition{Name: source.Source.Topic.Name, Layout: source.Source.Topic.Carries().stored("Repartition")}
+	r := manifest.Repartition{Name: source.Source.Topic.Name, Sorted: source.Source.Sorted, Layout: source.Source.Topic.Carries().stored("Repartition")}
 	for id, reached := range p.reach(source) {
 		if n := p.Nodes[id]; reached && p.keepsState(n) {
 			r.Stores = append(r.Stores, n.Name)

@@ -13,7 +13,7 @@ import (
 // A Report is what one upstream task promises about the records it has yet to send through a repartition topic.
 type Report struct {
 	Reading
-	// Next is the time of the task's next input, or flow.Never if it has caught up.
+	// Next is its time while it has input to read, and flow.Never once it has caught up.
 	Next int64
 }
 

@@ -4,6 +4,7 @@ package progress
 
 import (
 	"fmt"
+	"strings"
 
 	"github.com/millrace-io/millrace/streams/internal/flow"
 )
@@ -71,15 +72,22 @@ func (p *Partition) CaughtUp() bool {
 // metadataFormat is what is committed beside a source's offset. It starts with a format version.
 const metadataFormat = "millrace1 time=%d pending=%d undecodable=%d topic=%x"
 
+const holding = " holding"
+
 // Metadata is what a source partition remembers across restarts.
 type Metadata struct {
 	Partition
 	Undecodable int // records in a row
 	Topic       []byte
+	Holding     bool // records before the offset are waiting for their turn
 }
 
 func (m Metadata) String() string {
-	return fmt.Sprintf(metadataFormat, m.Time, m.pending, m.Undecodable, m.Topic)
+	text := fmt.Sprintf(metadataFormat, m.Time, m.pending, m.Undecodable, m.Topic)
+	if m.Holding {
+		text += holding
+	}
+	return text
 }
 
 // ParseMetadata reads what String wrote. Anything else, as after a tool has moved the offset, is a fresh start.
@@ -87,5 +95,6 @@ func ParseMetadata(text string) (m Metadata) {
 	if _, err := fmt.Sscanf(text, metadataFormat, &m.Time, &m.pending, &m.Undecodable, &m.Topic); err != nil {
 		return Metadata{Partition: NewPartition()}
 	}
+	m.Holding = strings.HasSuffix(text, holding)
 	return m
 }

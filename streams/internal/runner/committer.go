@@ -34,7 +34,7 @@ type committer struct {
 	// inFlight is held for each transaction, and guards the rest.
 	inFlight  sync.Mutex
 	last      map[plan.TaskID]*task.Epoch // without its writes
-	marks     task.Marks
+	marks     *task.Marks
 	markedAt  time.Time
 	repeating atomic.Bool
 }
@@ -141,11 +141,12 @@ func (c *committer) commit(ctx context.Context, marksDue *time.Timer) (bytes int
 		urgent, bytes = c.marks.Note(e.Epoch) || urgent, bytes+e.Bytes
 		c.last[e.Task] = &task.Epoch{Task: e.Task, Offsets: e.Offsets, Reports: e.Reports}
 	}
+	add(c.marks.Trail(time.Now().UnixMilli(), c.s.fetcher.knownEnd), nil)
 	if wait := markPeriod - time.Since(c.markedAt); c.marks.Due() && wait > 0 && !urgent {
 		marksDue.Reset(wait)
 	} else if c.marks.Due() {
 		c.markedAt = time.Now()
-		add(c.marks.Take(c.s.env.Deployment, c.markedAt.UnixMilli()), nil)
+		add(c.marks.Take(c.markedAt.UnixMilli()), nil)
 		for _, e := range c.last {
 			if len(offsets) == 0 { // any task's offsets fence the transaction
 				add(nil, e.Offsets)

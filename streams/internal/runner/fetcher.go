@@ -58,6 +58,7 @@ type fetcher struct {
 	cursors []*cursor
 	bytes   int64
 	brokers map[int32]*fetchLoop
+	ends    map[partition]int64 // the last stable offsets seen
 }
 
 type fetchLoop struct {
@@ -154,6 +155,12 @@ func (f *fetcher) stableOffset(c *cursor) int64 {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	return c.stable
+}
+
+func (f *fetcher) knownEnd(topic string, index int32) int64 {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return f.ends[partition{topic, index}]
 }
 
 func (f *fetcher) run(ctx context.Context, broker int32, loop *fetchLoop) error {
@@ -304,7 +311,7 @@ func (f *fetcher) deliver(c *cursor, r fetched) {
 	if c.stable == r.stable && c.next == r.chunk.Next {
 		return
 	}
-	c.next, c.leaderEpoch, c.stable = r.chunk.Next, r.chunk.LeaderEpoch, r.stable
+	c.next, c.leaderEpoch, c.stable, f.ends[c.partition] = r.chunk.Next, r.chunk.LeaderEpoch, r.stable, r.stable
 	r.chunk.Batches = append(c.chunk.Batches, r.chunk.Batches...)
 	c.chunk, c.fresh, c.queued = r.chunk, true, c.queued+r.bytes
 	f.account(c, c.bytes+r.bytes)

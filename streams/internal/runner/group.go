@@ -1,6 +1,7 @@
 package runner
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -167,7 +168,7 @@ func (g *group) lead(joined []kmsg.JoinGroupResponseMember) ([]kmsg.SyncGroupReq
 	requests, members := make([]request, len(joined)), make([]assign.Member, len(joined))
 	for i, m := range joined {
 		var metadata kmsg.ConsumerMemberMetadata
-		if err := firstError(metadata.ReadFrom(m.ProtocolMetadata), json.Unmarshal(metadata.UserData, &requests[i])); err != nil {
+		if err := cmp.Or(metadata.ReadFrom(m.ProtocolMetadata), json.Unmarshal(metadata.UserData, &requests[i])); err != nil {
 			return nil, fmt.Errorf("read what member %s asks for: %w", m.MemberID, err)
 		}
 		members[i] = requests[i].Member

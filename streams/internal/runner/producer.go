@@ -89,7 +89,7 @@ func (p *producer) commit(ctx context.Context, writes map[partition][]batch.Batc
 	if err != nil {
 		cancel()
 	}
-	if err = firstError(err, <-offsetsErr); err != nil {
+	if err = cmp.Or(err, <-offsetsErr); err != nil {
 		return nil, err
 	}
 	if err := p.end(ctx); err != nil {
@@ -167,7 +167,7 @@ func (p *producer) sendOffsets(ctx context.Context, offsets map[partition]task.O
 		}
 		return p.s.group.explain(err)
 	})
-	if err = firstError(lost, err); err != nil {
+	if err = cmp.Or(lost, err); err != nil {
 		return fmt.Errorf("send offsets: %w", err)
 	}
 	return nil
@@ -191,7 +191,7 @@ func (p *producer) end(ctx context.Context) error {
 		}
 		return err
 	})
-	return firstError(lost, err)
+	return cmp.Or(lost, err)
 }
 
 // A backlog is the batches that one partition has yet to acknowledge.
@@ -237,7 +237,7 @@ func (p *producer) produce(ctx context.Context, writes map[partition][]batch.Bat
 		}
 		return err
 	})
-	if err = firstError(changed, err); err != nil {
+	if err = cmp.Or(changed, err); err != nil {
 		return nil, err
 	}
 	ends := map[partition]int64{}

@@ -1,6 +1,7 @@
 package runner
 
 import (
+	"cmp"
 	"context"
 	"maps"
 	"slices"
@@ -58,7 +59,7 @@ func (p *purger) purge(ctx context.Context) {
 		return
 	}
 	results, err := kadm.NewClient(p.s.client).DeleteRecords(ctx, offsets)
-	switch err = firstError(err, results.Error()); {
+	switch err = cmp.Or(err, results.Error()); {
 	case err == nil:
 		p.mu.Lock()
 		defer p.mu.Unlock()

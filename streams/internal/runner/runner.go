@@ -8,6 +8,7 @@
 package runner
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"errors"
@@ -112,20 +113,13 @@ func (r *Runner) Run(ctx context.Context) (err error) {
 		closeErr := r.db.Close()
 		r.reading.Unlock()
 		if !errors.Is(err, state.ErrDamaged) {
-			return firstError(err, closeErr)
+			return cmp.Or(err, closeErr)
 		}
 		r.Logger.Warn("local state is damaged, and is rebuilt from the changelogs", "dir", dir, "cause", err)
 		if err := os.RemoveAll(dir); err != nil {
 			return err
 		}
 	}
-}
-
-func firstError(a, b error) error {
-	if a != nil {
-		return a
-	}
-	return b
 }
 
 func (r *Runner) runSessions(ctx context.Context) error {

@@ -1,6 +1,7 @@
 package runner
 
 import (
+	"cmp"
 	"context"
 	"encoding/hex"
 	"errors"
@@ -74,7 +75,7 @@ func (c *catalog) scan(ctx context.Context, at partition, from int64, visit func
 					return false, err
 				}
 			}
-			if err = firstError(err, records.Err()); err != nil {
+			if err = cmp.Or(err, records.Err()); err != nil {
 				return false, err
 			}
 		}

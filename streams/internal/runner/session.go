@@ -74,8 +74,8 @@ func (r *Runner) runSession(outer context.Context) error {
 	}
 	defer s.producer.client.Close()
 
-	s.fetcher = &fetcher{s: s, brokers: map[int32]*fetchLoop{}}
-	s.committer = &committer{s: s, wake: newSignal(), last: map[plan.TaskID]*task.Epoch{}}
+	s.fetcher = &fetcher{s: s, brokers: map[int32]*fetchLoop{}, ends: map[partition]int64{}}
+	s.committer = &committer{s: s, wake: newSignal(), last: map[plan.TaskID]*task.Epoch{}, marks: task.NewMarks(s.env.Deployment)}
 	s.purger = &purger{s: s, read: map[partition]int64{}}
 	s.group = &group{s: s, rejoin: newSignal()}
 	s.startGlobals()

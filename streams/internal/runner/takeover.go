@@ -2,6 +2,7 @@ package runner
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"slices"
 	"time"
@@ -24,7 +25,7 @@ func (w *worker) takeOver(ctx context.Context) (start task.Start, err error) {
 	committed := map[partition]task.Offset{}
 	if w.global {
 		for _, store := range start.Stores {
-			err = firstError(err, store.Wipe())
+			err = cmp.Or(err, store.Wipe())
 		}
 	} else if committed, err = s.stableOffsets(ctx, inputs); err == nil {
 		err = w.restore(ctx)

@@ -1,6 +1,7 @@
 package runner
 
 import (
+	"cmp"
 	"context"
 	"encoding/hex"
 	"errors"
@@ -70,7 +71,7 @@ func (r *Runner) checkTopics(ctx context.Context, c *catalog, deployed *manifest
 	}
 	if missing := slices.DeleteFunc(r.plan.TopicNames(r.App), func(topic string) bool { return !replaced(topic) || c.get(topic).Leaders != nil }); len(missing) > 0 {
 		// A new topic takes a moment to reach every broker.
-		if err := firstError(kafka.Sleep(ctx, 500*time.Millisecond), c.learn(ctx, missing...)); err != nil {
+		if err := cmp.Or(kafka.Sleep(ctx, 500*time.Millisecond), c.learn(ctx, missing...)); err != nil {
 			return err
 		}
 	}
@@ -185,7 +186,7 @@ func (c *catalog) holdsUnread(ctx context.Context, group, topic string) (unread 
 			_, mark, _ := flow.OpenEnvelope(record.Value, &flow.Meta{})
 			return mark, nil
 		})
-		unread = !whole
+		unread = !whole || progress.ParseMetadata(offsets[at].Metadata).Holding
 	}
 	if err != nil {
 		return false, fmt.Errorf("look for unread records: %w", err)

@@ -7,7 +7,6 @@ import (
 
 	"github.com/millrace-io/millrace/internal/batch"
 	"github.com/millrace-io/millrace/state"
-	"github.com/millrace-io/millrace/streams/internal/flow"
 	"github.com/millrace-io/millrace/streams/internal/plan"
 	"github.com/millrace-io/millrace/streams/internal/progress"
 )
@@ -86,6 +85,12 @@ func (t *Task) flush(e *Epoch) error {
 			e.Reports[plan.TopicName(t.env.App, s.node.Sink)] = s.reported
 		}
 	}
+	for _, in := range t.inputs {
+		c.Origin, c.Step, in.stored.Holding = nil, in.Node.ID, in.holds()
+		if err := in.sorter.flush(); err != nil {
+			return err
+		}
+	}
 	for i, cache := range t.caches {
 		c.Origin, c.Step = nil, t.piece.Stores[i].ID
 		changelog, err := c.Output(t.changelog(i))
@@ -130,68 +135,4 @@ func (t *Task) Committed(epochs []*Epoch, end func(changelog string) (topicID [1
 		}
 		return nil
 	})
-}
-
-// Marks turns the reports of one process's tasks into marks.
-type Marks struct {
-	reports map[string]map[int32]progress.Report
-	changed map[string]bool
-}
-
-// Note takes an epoch's reports. It says whether one is urgent: a task's first, or that of a task no longer idle.
-func (m *Marks) Note(e *Epoch) (urgent bool) {
-	if m.reports == nil {
-		m.reports, m.changed = map[string]map[int32]progress.Report{}, map[string]bool{}
-	}
-	for topic, report := range e.Reports {
-		if m.reports[topic] == nil {
-			m.reports[topic] = map[int32]progress.Report{}
-		}
-		before, known := m.reports[topic][e.Task.Partition]
-		m.reports[topic][e.Task.Partition] = report
-		m.changed[topic] = m.changed[topic] || !known || before != report
-		urgent = urgent || !known || before.Idle && !report.Idle
-	}
-	return urgent
-}
-
-// Forget drops the reports of a task's last epoch, once it is no longer this process's.
-func (m *Marks) Forget(last *Epoch) {
-	for topic := range last.Reports {
-		delete(m.reports[topic], last.Task.Partition)
-	}
-}
-
-// Repeat makes every mark due again.
-func (m *Marks) Repeat() {
-	for topic := range m.reports {
-		m.changed[topic] = true
-	}
-}
-
-// Due reports whether anything changed since the last Take.
-func (m *Marks) Due() bool {
-	for topic, changed := range m.changed {
-		if changed && len(m.reports[topic]) > 0 {
-			return true
-		}
-	}
-	return false
-}
-
-// Take returns a mark for every partition of each topic whose reports changed. They go after the epochs' own writes.
-func (m *Marks) Take(d *plan.Deployment, now int64) (writes []Write) {
-	var builder batch.Builder
-	for _, topic := range slices.Sorted(maps.Keys(m.changed)) {
-		if !m.changed[topic] || len(m.reports[topic]) == 0 {
-			continue
-		}
-		mark := progress.Summarize(m.reports[topic], now).Append(flow.MarkEnvelope())
-		for partition := range d.Partitions[topic] {
-			builder.Add(now, nil, mark, nil)
-			writes = append(writes, Write{topic, partition, []batch.Batch{builder.Finish(nil, batch.None)}})
-		}
-	}
-	clear(m.changed)
-	return writes
 }

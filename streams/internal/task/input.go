@@ -1,6 +1,7 @@
 package task
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 
@@ -61,14 +62,19 @@ type input struct {
 	meta              flow.Meta
 
 	reading    progress.Reading
-	lastTime   int64
 	lastRecord int64 // wall time
 
 	// A repartition topic with marks has these.
 	marks    *state.Map[struct{}, progress.Upstream]
 	upstream progress.Upstream
 	senders  int32
+	heard    progress.Report
 	promised int64 // no record is expected before this time
+
+	// A sorted one has these too.
+	sorter  *sorter
+	midway  bool // records were read whose mark is yet to come
+	offered bool // the head is the sorter's first record
 }
 
 func newInput(in plan.Input, at Offset, now int64) *input {
@@ -77,11 +83,11 @@ func newInput(in plan.Input, at Offset, now int64) *input {
 	return &input{
 		Input: in, at: at, stored: stored, fed: Chunk{Next: at.Next, LeaderEpoch: at.LeaderEpoch, Behind: true},
 		head:    flow.Origin{Topic: in.Topic, Partition: in.Partition},
-		reading: progress.Reading{Time: stored.Time}, lastTime: stored.Time, lastRecord: now, promised: flow.Never,
+		reading: progress.Reading{Time: stored.Time}, lastRecord: now, promised: flow.Never,
 	}
 }
 
-func (in *input) open(t *Task, b *flow.Builder) error {
+func (in *input) open(t *Task, b *flow.Builder) (err error) {
 	in.decoder = b.NewDecoder()
 	if b.Cache == nil {
 		return nil
@@ -89,6 +95,11 @@ func (in *input) open(t *Task, b *flow.Builder) error {
 	codec := serde.New(progress.AppendUpstream, progress.DecodeUpstream).Codec(serde.Site{})
 	in.marks = state.NewMap(b.Cache, 1, state.Keys[struct{}]{}, codec)
 	in.senders = t.env.Widths[t.env.PieceOf(in.Node.Source.From).Index]
+	if in.Node.Source.Sorted {
+		if in.sorter, err = openSorter(b.Cache); err != nil {
+			return err
+		}
+	}
 	return t.readMarks(in)
 }
 
@@ -112,6 +123,9 @@ func (t *Task) Buffered(i int) (bytes int, empty bool) {
 func (t *Task) Position(i int) int64 { return t.inputs[i].at.Next }
 
 func (in *input) finished() bool { return in.at.Next >= in.at.End }
+
+// holds reports whether records are waiting for their turn.
+func (in *input) holds() bool { return !in.sorter.empty() }
 
 func (in *input) unread() bool {
 	return !in.finished() && (in.hasHead || in.fed.Behind || in.at.Next < in.fed.Next)
@@ -163,7 +177,18 @@ candidates:
 // peek decodes the input's next record, if it has one. It stops after a mark, which may move time.
 func (t *Task) peek(in *input) error {
 	c := &t.c
+	if in.sorter != nil {
+		defer t.follow(in)
+	}
 	for !in.finished() {
+		if in.holds() && !in.midway && in.sorter.first().turn < in.heard.Next {
+			in.head.Record, in.offered = in.sorter.first().Record, true
+			c.Meta, c.Origin = flow.Meta{Headers: in.head.Headers}, &in.head
+			if done, err := t.decode(in); err != nil || done {
+				return err
+			}
+			continue
+		}
 		next := in.ahead.Next()
 		if next == nil {
 			if more, err := t.readAhead(in); !more {
@@ -232,16 +257,18 @@ func (t *Task) decode(in *input) (done bool, err error) {
 	c.Step = in.Node.ID
 	if source.Topic.Internal {
 		var mark bool
-		if in.head.Value, mark, err = flow.OpenEnvelope(in.head.Value, &c.Meta); mark {
-			in.consumed()
-			t.moved = true
-			return true, t.hear(in, in.head.Value)
+		stamp, envelope := flow.CutStamp(in.head.Value)
+		if in.head.Value, mark, err = flow.OpenEnvelope(envelope, &c.Meta); mark {
+			t.moved, in.midway = true, false
+			return true, cmp.Or(in.consumed(), t.hear(in, in.head.Value))
 		}
-		in.head.Time = c.Time
+		if in.head.Time = c.Time; in.sorter != nil && !in.offered && err == nil {
+			in.head.Value = envelope
+			return t.hold(in, stamp)
+		}
 	}
 	if t.env.Skips != nil && t.env.Skips(in.Topic, in.Partition, in.head.Offset) {
-		in.consumed()
-		return false, c.DeadLetter(&in.head, flow.ErrSkipped)
+		return false, cmp.Or(c.DeadLetter(&in.head, flow.ErrSkipped), in.consumed())
 	}
 	if err == nil {
 		err = in.decoder.Decode(c, in.head.Key, in.head.Value)
@@ -258,11 +285,30 @@ func (t *Task) decode(in *input) (done bool, err error) {
 	if in.stored.Undecodable++; in.stored.Undecodable >= maxUndecodable {
 		return false, fmt.Errorf("%d records in a row cannot be decoded, which points to a wrong serde; the last: %w", maxUndecodable, err)
 	}
-	in.consumed()
-	return false, c.DeadLetter(&in.head, err)
+	return false, cmp.Or(c.DeadLetter(&in.head, err), in.consumed())
 }
 
-func (in *input) consumed() { in.hasHead, in.at.Next, in.changed = false, in.head.Offset+1, true }
+// hold leaves the record in in.head to wait for its turn. It reports whether the task should pause.
+func (t *Task) hold(in *input, from flow.Stamp) (pause bool, err error) {
+	turn := from.Clock
+	if in.head.Time <= t.c.Now+flow.MaxLead { // or it would keep its sender's later records waiting
+		turn = max(turn, in.head.Time)
+	}
+	if pause = t.c.Spend(); pause {
+		t.moved = true
+	}
+	in.midway = from.Task >= 0 // no mark follows what was written before the topic came to be sorted
+	return pause, cmp.Or(in.sorter.add(&in.head.Record, from, turn), in.consumed())
+}
+
+func (in *input) consumed() error {
+	if in.hasHead, in.changed = false, true; in.offered {
+		in.offered = false
+		return in.sorter.pop()
+	}
+	in.at.Next = in.head.Offset + 1
+	return nil
+}
 
 // observe counts the head's time as delivered, once, and reports whether the input's progress moved.
 func (in *input) observe(now int64) bool {
@@ -280,7 +326,9 @@ func (in *input) observe(now int64) bool {
 func (t *Task) process(in *input) error {
 	c := &t.c
 	c.Meta, c.Origin = in.meta, &in.head
-	in.lastTime, in.lastRecord, t.lastActive, in.stored.Undecodable = in.meta.Time, c.Now, c.Now, 0
-	in.consumed()
+	in.lastRecord, t.lastActive, in.stored.Undecodable = c.Now, c.Now, 0
+	if err := in.consumed(); err != nil {
+		return err
+	}
 	return in.decoder.Emit(c)
 }

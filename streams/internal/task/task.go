@@ -86,7 +86,7 @@ func (t *Task) build() error {
 	for _, n := range slices.Backward(t.piece.Nodes) {
 		t.c.Step = n.ID
 		s := &step{node: n}
-		b.ID, b.Every, b.Exact, b.Clock, b.Cache, b.Step = n.ID, n.Every, n.Exact, &s.clock, nil, nil
+		b.ID, b.Every, b.Stamped, b.Clock, b.Cache, b.Step = n.ID, n.Every, t.env.Stamped(n), &s.clock, nil, nil
 		if n.Store != nil {
 			b.Cache, b.Changelog = t.caches[slices.Index(t.piece.Stores, n)], plan.Changelog(t.env.App, n)
 		}
@@ -156,7 +156,7 @@ func (t *Task) Run(now int64, maxBytes int) (Status, error) {
 	c.Interrupted.Store(false)
 	status.Full, status.Calls, status.WakeAt = c.Bytes >= maxBytes, c.Calls, c.WakeAt
 	status.Behind = slices.ContainsFunc(t.inputs, (*input).unread)
-	status.Quiet = !status.More && !status.Behind && c.Calls == 0
+	status.Quiet = !status.More && !status.Behind && c.Calls == 0 && !slices.ContainsFunc(t.inputs, (*input).holds)
 	return status, err
 }
 

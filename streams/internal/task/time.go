@@ -135,7 +135,7 @@ func (t *Task) advance() error {
 // it holds: records that come later still have the best chance to be on time.
 func (t *Task) followWallClock(s *step) {
 	c, delay := &t.c, s.node.CloseWhenIdle.Milliseconds()
-	if s.clock.Time >= s.clock.Horizon || t.nextTime(s) != flow.Never {
+	if s.clock.Time >= s.clock.Horizon || t.behind(s) {
 		return
 	}
 	if c.Now >= t.lastActive+delay {
@@ -143,20 +143,9 @@ func (t *Task) followWallClock(s *step) {
 	}
 }
 
-// nextTime returns the time of the next record that will reach a step, or flow.Never if its inputs have caught up.
-func (t *Task) nextTime(s *step) int64 {
-	next := int64(flow.Never)
-	for _, in := range s.feeders {
-		switch {
-		case in.hasHead:
-			next = min(next, in.meta.Time, in.promised)
-		case in.unread() || t.c.Calls > 0:
-			next = min(next, in.lastTime, in.promised)
-		default:
-			next = min(next, in.promised)
-		}
-	}
-	return next
+// behind reports whether records that will reach a step are known to exist.
+func (t *Task) behind(s *step) bool {
+	return t.c.Calls > 0 || slices.ContainsFunc(s.feeders, func(in *input) bool { return in.unread() || in.promised != flow.Never })
 }
 
 // settle is called when no record can be taken. It notes what silence means, and when to look again.
@@ -230,16 +219,26 @@ func (t *Task) hear(in *input, data []byte) error {
 	}
 	in.upstream.Hear(mark, in.senders)
 	e.Value = in.upstream
-	before := in.reading.Time
-	if t.review(in); in.reading.Time > before {
+	before := in.heard.Time
+	if t.review(in); in.heard.Time > before {
 		t.lastActive = t.c.Now
 	}
 	return nil
 }
 
 func (t *Task) review(in *input) {
-	report := in.upstream.Report(in.senders, min(t.env.Started, t.trustAt))
-	in.reading, in.promised, t.moved = report.Reading, report.Next, true
+	in.heard, t.moved = in.upstream.Report(in.senders, min(t.env.Started, t.trustAt)), true
+	t.follow(in)
+}
+
+// follow takes an input's progress from its marks, but no further than the records that wait for their turn.
+func (t *Task) follow(in *input) {
+	report := in.heard
+	if in.holds() {
+		report = progress.Report{Reading: progress.Reading{Time: min(report.Time, in.sorter.clock())}, Next: min(report.Next, in.sorter.first().turn)}
+	}
+	t.moved = t.moved || report.Reading != in.reading
+	in.reading, in.promised = report.Reading, report.Next
 }
 
 // CloseStep makes all that a step holds due. The caller knows that no more input will reach it.
@@ -261,5 +260,8 @@ func (t *Task) Reach(at int64) {
 }
 
 func (t *Task) report(s *step) progress.Report {
-	return progress.Report{Reading: s.passed, Next: t.nextTime(s)}
+	if t.behind(s) || t.c.Unfinished {
+		return progress.Report{Reading: s.passed, Next: s.passed.Time}
+	}
+	return progress.Report{Reading: s.passed, Next: flow.Never}
 }
