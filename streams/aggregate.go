@@ -41,7 +41,7 @@ func gather[K comparable, V, A, R any](from edge[K, V], n *plan.Node, s *operato
 	build func(*flow.Builder) (flow.Emit[K, V], flow.Emit[K, A]),
 ) edge[K, R] {
 	if fold.Add == nil {
-		from.g.Mistake("%s: the aggregator is empty; make one with Fold, Reduce, Count, Sum, Min, Max or Top", n.Kind)
+		from.g.Mistake("%s: the aggregator is empty; make one with Fold, Reduce, Count, Sum, Mean, Min, Max, Greatest or Top", n.Kind)
 	}
 	if from.place != nil {
 		return follow[K, V, R](from, n, func(b *flow.Builder) flow.Emit[K, V] {

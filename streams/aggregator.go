@@ -64,6 +64,34 @@ func reducing[V, T any](of func(V) T, combine func(T, T) T) Aggregator[V, T] {
 	return Aggregator[V, T]{operator.Fold[V, T]{First: of, Add: func(a T, v V) T { return combine(a, of(v)) }}}.Merging(combine)
 }
 
+// An Average is what [Mean] keeps.
+type Average struct {
+	Sum   float64 `json:"sum"`
+	Count int64   `json:"count"`
+}
+
+// Value returns the mean.
+func (a Average) Value() float64 { return a.Sum / float64(a.Count) }
+
+// Mean averages a number from each value.
+func Mean[V any, N Number](of func(V) N) Aggregator[V, Average] {
+	return reducing(func(v V) Average { return Average{float64(of(v)), 1} }, func(a, b Average) Average { return Average{a.Sum + b.Sum, a.Count + b.Count} })
+}
+
+// Greatest keeps the value for which something is greatest, and all that tie with it, in no set order.
+func Greatest[V any, T cmp.Ordered](of func(V) T) Aggregator[V, []V] {
+	merge := func(best, more []V) []V {
+		switch {
+		case len(best) == 0 || of(more[0]) > of(best[0]):
+			return append(best[:0], more...)
+		case of(more[0]) == of(best[0]):
+			return append(best, more...)
+		}
+		return best
+	}
+	return Fold(func(best []V, v V) []V { return merge(best, []V{v}) }).Merging(merge)
+}
+
 // Top keeps the k greatest values, greatest first. Which of several equal ones it keeps depends on their order of
 // arrival, so let compare break ties.
 func Top[V any](k int, compare func(a, b V) int) Aggregator[V, []V] {

@@ -179,6 +179,20 @@ func MapKeyed[K comparable, V, R any](s Stream[K, V], f func(K, V) R) Stream[K, 
 	})}
 }
 
+// FilterMap is Map for a function that returns nil to drop a record, such as one that picks a part of a union.
+func FilterMap[K comparable, V, R any](s Stream[K, V], f func(V) *R) Stream[K, R] {
+	return Stream[K, R]{e: mapValues(s.e, "FilterMap", func(id int, out flow.Emit[K, R]) flow.Emit[K, V] {
+		unshare := typeinfo.Unshare[R]() // f may point to something that it keeps
+		return func(c *flow.Context, key K, value V) error {
+			c.Enter(id)
+			if result := f(value); result != nil {
+				return out(c, key, unshare.Of(*result))
+			}
+			return nil
+		}
+	})}
+}
+
 // TryMap is Map for a function that can fail. An error stops the pipeline, unless it comes from [Reject] or [Retry].
 func TryMap[K comparable, V, R any](s Stream[K, V], f func(V) (R, error)) Stream[K, R] {
 	return Stream[K, R]{e: mapValues(s.e, "TryMap", func(id int, out flow.Emit[K, R]) flow.Emit[K, V] {
