@@ -38,8 +38,9 @@ type chain struct{ Hash uint64 }
 
 func (c chain) next(id int64) chain { return chain{c.Hash*1_000_003 + uint64(id)} }
 
-func clears(id int64) bool { return id%11 == 0 }
-func called(id int64) bool { return id%4 == 0 }
+func clears(id int64) bool    { return id%11 == 0 }
+func moved(key string) string { return key + "-moved" }
+func called(id int64) bool    { return id%4 == 0 }
 
 type chainer struct{}
 
@@ -53,7 +54,7 @@ func (chainer) OnRecord(k *streams.Keyed[string, chain, string], e Event) error 
 
 func (chainer) OnTimer(*streams.Keyed[string, chain, string], streams.Timer) error { return nil }
 
-// Topology has state with deletes, outside calls, windows behind a repartition topic, and dead letters.
+// Topology has state with deletes, outside calls, windows and sorted records behind repartition topics, and dead letters.
 func Topology() *streams.Topology {
 	text := func(name string) streams.Topic[string, string] {
 		return streams.NewTopic(name, serde.String(), serde.String())
@@ -62,6 +63,7 @@ func Topology() *streams.Topology {
 	events := streams.NewTopic(In, serde.String(), serde.JSON[Event]()).IdleAfter(time.Hour).Stream(t).
 		EventTime(func(e Event) time.Time { return time.UnixMilli(e.Time) })
 	streams.Process(events, "chain", chainer{}).To(text(Chains))
+	streams.Process(streams.Rekey(events, func(key string, e Event) (string, Event) { return moved(key), e }), "sorted", chainer{}).To(text(Chains))
 	streams.MapAsync(events.Filter(func(e Event) bool { return called(e.ID) }), "call", func(_ context.Context, e Event) (string, error) {
 		time.Sleep(rand.N(3 * time.Millisecond))
 		return strconv.FormatInt(e.ID, 10), nil
@@ -104,7 +106,8 @@ func (m *Model) Next(key string) (value []byte, outputs []Output) {
 		m.chains = map[string]chain{}
 	}
 	m.chains[key], m.sums[m.id%buckets] = m.chains[key].next(m.id), m.sums[m.id%buckets]+m.id
-	if outputs = append(outputs, Output{Chains, key, fmt.Sprint(m.id, " ", m.chains[key].Hash)}); clears(m.id) {
+	link := fmt.Sprint(m.id, " ", m.chains[key].Hash)
+	if outputs = append(outputs, Output{Chains, key, link}, Output{Chains, moved(key), link}); clears(m.id) {
 		delete(m.chains, key)
 	}
 	if called(m.id) {
