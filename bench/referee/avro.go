@@ -43,7 +43,7 @@ func (b bid) avro(schemaID int) []byte {
 	for _, n := range []int64{b.auction, b.bidder, b.price} {
 		data = binary.AppendVarint(data, n)
 	}
-	for _, text := range []string{channels[b.bidder%4], fmt.Sprintf("https://shop.example/items/%d/offers/%d", b.auction, b.bidder)} {
+	for _, text := range []string{channels[b.bidder%4], fmt.Sprintf("https://shop.example/items/%d/offers/%d%s", b.auction, b.bidder, b.padding)} {
 		data = append(binary.AppendVarint(data, int64(len(text))), text...)
 	}
 	return binary.AppendVarint(data, b.time)

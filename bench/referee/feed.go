@@ -41,11 +41,25 @@ type feed struct {
 	epoch  int64 // the first event's time, in Unix milliseconds
 	sent   int64
 	want   digest
+	// letters are what urls are lengthened with.
+	letters string
 }
 
 // key draws from [0, n): uniformly at skew 1, favouring low keys above it.
 func (f *feed) key(n int64) int64 {
+	if f.hot > 0 && f.rand.Float64() < f.hot {
+		return 0
+	}
 	return int64(float64(n) * math.Pow(f.rand.Float64(), f.skew))
+}
+
+// randomLetters returns too many for a batch to repeat the n that each of its records takes.
+func randomLetters(n int) string {
+	letters, random := make([]byte, 1000*n), rand.New(rand.NewPCG(0, 0))
+	for i := range letters {
+		letters[i] = 'a' + byte(random.IntN(26))
+	}
+	return string(letters)
 }
 
 func (f *feed) send(topic, key string, value []byte, millis int64) {
@@ -114,7 +128,9 @@ func (f *feed) verify(ctx context.Context, topic string, table bool) error {
 		}
 	}
 	for key, value := range last {
-		got.add(key, value)
+		if value != nil {
+			got.add(key, value)
+		}
 	}
 	if got != f.want {
 		return fmt.Errorf("wrong output: %d results, want %d, digest %x, want %x", got.count, f.want.count, got.sum, f.want.sum)

@@ -26,10 +26,11 @@ import (
 type options struct {
 	brokers, workload                            string
 	records, partitions, instances, faults, rate int
+	cores, valueBytes                            int
 	seed                                         uint64
-	skew                                         float64
+	skew, hot                                    float64
 	wipe                                         bool
-	freeze, timeout                              time.Duration
+	freeze, delay, timeout                       time.Duration
 }
 
 type result struct {
@@ -60,6 +61,10 @@ func main() {
 	flag.IntVar(&o.rate, "rate", 0, "measure filter-map's latency at this many records a second")
 	flag.Uint64Var(&o.seed, "seed", 1, "seed of the input")
 	flag.Float64Var(&o.skew, "skew", 1, "key skew; 1 is uniform")
+	flag.Float64Var(&o.hot, "hot", 0, "the share of records that have one key")
+	flag.IntVar(&o.valueBytes, "value-bytes", 0, "lengthen each bid's url by so many random letters")
+	flag.IntVar(&o.cores, "cores", 0, "confine each application to so many cores")
+	flag.DurationVar(&o.delay, "delay", 0, "add this to each of the application's round trips to the broker, which must be a single one")
 	flag.DurationVar(&o.timeout, "timeout", 8*time.Minute, "limit for one application's run")
 	flag.Parse()
 	if _, ok := workloads[o.workload]; !ok || flag.NArg() == 0 {
@@ -105,18 +110,26 @@ func (o options) run(command string) (result, error) {
 	w := workloads[o.workload]
 	f := &feed{options: o, client: client, id: id, rand: rand.New(rand.NewPCG(o.seed, 0))}
 	f.epoch = time.Now().Add(-time.Hour).Truncate(time.Minute).UnixMilli()
-	if o.rate == 0 {
+	if f.letters = randomLetters(o.valueBytes); o.rate == 0 {
 		w.generate(f, cmp.Or(o.records, w.records))
 		if err := client.Flush(ctx); err != nil {
 			return result{}, err
 		}
 	}
 
-	dir := filepath.Join(os.TempDir(), id)
+	dir, brokers := filepath.Join(os.TempDir(), id), o.brokers
+	if o.delay > 0 {
+		if brokers, err = startRelay(ctx, o.brokers, o.delay); err != nil {
+			return result{}, err
+		}
+	}
+	if o.cores > 0 {
+		command = fmt.Sprintf("taskset -c 0-%d %s", o.cores-1, command)
+	}
 	instances := make([]*process, o.instances)
 	for i := range instances {
 		instances[i] = &process{
-			command: fmt.Sprintf("%s -workload %s -brokers %s -app %s", command, o.workload, o.brokers, id),
+			command: fmt.Sprintf("%s -workload %s -brokers %s -app %s", command, o.workload, brokers, id),
 			dir:     filepath.Join(dir, strconv.Itoa(i)),
 		}
 		if err := instances[i].start(); err != nil {

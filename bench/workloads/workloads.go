@@ -21,6 +21,10 @@ var workloads = map[string]func(*streams.Topology, names){
 	"table-join":      tableJoin,
 	"stream-join":     streamJoin,
 	"wordcount":       wordcount,
+	"aggregate-lists": aggregateLists,
+	"sliding":         sliding,
+	"table-table":     tableTable,
+	"foreign-key":     foreignKey,
 }
 
 const grace = time.Second
@@ -72,6 +76,23 @@ func aggregate(t *streams.Topology, id names) {
 	streams.Aggregate(bids(t, id), "stats", streams.Fold(stats.add)).To(topic[stats](id, "out"))
 }
 
+type lists struct {
+	Channels map[string]int64 `json:"channels"`
+	Prices   []int64          `json:"prices"`
+}
+
+func (l lists) add(b bid) lists {
+	if l.Channels == nil {
+		l.Channels = map[string]int64{}
+	}
+	l.Channels[b.Channel]++
+	return lists{l.Channels, append(l.Prices[max(len(l.Prices)-9, 0):], b.Price)}
+}
+
+func aggregateLists(t *streams.Topology, id names) {
+	streams.Aggregate(bids(t, id), "lists", streams.Fold(lists.add)).To(topic[lists](id, "out"))
+}
+
 func decimal(t time.Time) string { return strconv.FormatInt(t.UnixMilli(), 10) }
 
 func atStart(key string, w streams.Window, count int64) (string, int64) {
@@ -80,6 +101,11 @@ func atStart(key string, w streams.Window, count int64) (string, int64) {
 
 func window(t *streams.Topology, id names) {
 	counts := bids(t, id).Window(streams.Hopping(10*time.Second, 2*time.Second).Grace(grace)).Count("counts")
+	streams.RekeyWindow(counts.Final(), atStart).To(topic[int64](id, "out"))
+}
+
+func sliding(t *streams.Topology, id names) {
+	counts := bids(t, id).Window(streams.Sliding(5 * time.Second).Grace(grace)).Count("counts")
 	streams.RekeyWindow(counts.Final(), atStart).To(topic[int64](id, "out"))
 }
 
@@ -110,10 +136,19 @@ type offer struct {
 	Item   string `json:"item"`
 }
 
+func (b bid) offer(a auction) offer { return offer{b.Bidder, b.Price, a.Seller, a.Item} }
+
 func tableJoin(t *streams.Topology, id names) {
-	streams.Join(bids(t, id), topic[auction](id, "side").Table(t), "with-auction", func(b bid, a auction) offer {
-		return offer{b.Bidder, b.Price, a.Seller, a.Item}
-	}).To(topic[offer](id, "out"))
+	streams.Join(bids(t, id), topic[auction](id, "side").Table(t), "with-auction", bid.offer).To(topic[offer](id, "out"))
+}
+
+func tableTable(t *streams.Topology, id names) {
+	streams.JoinTables(topic[bid](id, "in").Table(t), topic[auction](id, "side").Table(t), "offers", bid.offer).To(topic[offer](id, "out"))
+}
+
+func foreignKey(t *streams.Topology, id names) {
+	refersTo := func(b bid) (string, bool) { return strconv.FormatInt(b.Bidder%22_000, 10), true }
+	streams.JoinForeign(topic[bid](id, "in").Table(t), topic[auction](id, "side").Table(t), "offers", refersTo, bid.offer).To(topic[offer](id, "out"))
 }
 
 type payment struct {
