@@ -61,7 +61,7 @@ func (s *sourceLoop) createTopics(ctx context.Context, env Env) (kafka.Topic, er
 	case s.topic.Compact:
 		data.Settings = map[string]string{"cleanup.policy": "compact"}
 	case s.topic.Keep:
-		data.Settings = map[string]string{"retention.ms": "-1"}
+		data.Settings = kafka.KeptForEver()
 	}
 	// Small segments let compaction keep the read at start short.
 	positions := kafka.TopicSpec{Name: s.positionsTopic(env), Partitions: 1,

@@ -7,8 +7,6 @@ import (
 	"fmt"
 	"slices"
 	"time"
-
-	"github.com/millrace-io/millrace/internal/bytemap"
 )
 
 // A storePrefix starts every disk key of one store. A tag follows it:
@@ -66,15 +64,17 @@ func (db *DB) checkpoint(stores []*Store) error {
 		return err
 	}
 	positions := make([]Position, len(stores))
-	db.mu.Lock()
-	filterBytes := int(db.tailLimit) / 4 / len(db.stores)
-	db.mu.Unlock()
+	filterBytes := db.filterBytes()
 	for i, s := range stores {
 		s.mu.Lock()
 		if !s.onDisk {
 			s.filter = &keyFilter{}
 		}
-		s.filter = s.filter.with(s.tail, filterBytes)
+		for id, r := range s.tail.rows.All() {
+			if r.length > 0 {
+				s.filter = s.filter.add(s.tail.rows.Key(id), 2*s.tail.rows.Len(), filterBytes)
+			}
+		}
 		s.frozen, s.tail, s.onDisk, positions[i] = s.tail, &tail{}, true, s.position
 		s.mu.Unlock()
 	}
@@ -109,7 +109,7 @@ func (db *DB) checkpoint(stores []*Store) error {
 
 func (s *Store) writeFrozen(w *diskWriter) error {
 	rows := &s.frozen.rows
-	for _, id := range sortedIDs(rows) { // in order, so that the disk's tables do not overlap; earliestSpace is first
+	for _, id := range s.frozen.sorted() { // in order, so that the disk's tables do not overlap; earliestSpace is first
 		key, row := rows.Key(id), s.frozen.row(rows.At(id))
 		if row == nil {
 			w.delete(s.prefix.row(w.room(key), key))
@@ -129,33 +129,6 @@ func (s *Store) writeFrozen(w *diskWriter) error {
 		}
 	}
 	return nil
-}
-
-func sortedIDs(rows *bytemap.Map[tailRow]) []bytemap.ID {
-	type item struct {
-		start uint64 // the key's first bytes, which settle most comparisons without a cache miss
-		id    bytemap.ID
-	}
-	items := make([]item, 0, rows.Len())
-	for id := range rows.All() {
-		var start [8]byte
-		copy(start[:], rows.Key(id))
-		items = append(items, item{binary.BigEndian.Uint64(start[:]), id})
-	}
-	slices.SortFunc(items, func(a, b item) int {
-		switch {
-		case a.start < b.start:
-			return -1
-		case a.start > b.start:
-			return 1
-		}
-		return bytes.Compare(rows.Key(a.id), rows.Key(b.id))
-	})
-	ids := make([]bytemap.ID, len(items))
-	for i, it := range items {
-		ids[i] = it.id
-	}
-	return ids
 }
 
 // dropWakesBefore deletes the index entries that time has passed.

@@ -146,10 +146,19 @@ func (db *DB) tend(ctx context.Context) {
 		case <-tick.C:
 		case <-db.poke:
 		}
+		for _, s := range db.all() {
+			_ = s.refilter() // whoever reads the rows meets the same damage
+		}
 		_ = db.save(db.overdue) // Err keeps the failure
 		for db.pressed() && ctx.Err() == nil && db.save(db.largest) == nil {
 		}
 	}
+}
+
+func (db *DB) all() []*Store {
+	db.mu.Lock()
+	defer db.mu.Unlock()
+	return slices.Collect(maps.Values(db.stores))
 }
 
 // save checkpoints the stores that choose picks from those with changes.
@@ -159,10 +168,7 @@ func (db *DB) save(choose func([]*Store) []*Store) error {
 	if db.disk.dir == "" || db.Err() != nil {
 		return db.Err()
 	}
-	db.mu.Lock()
-	stores := slices.Collect(maps.Values(db.stores))
-	db.mu.Unlock()
-	stores = slices.DeleteFunc(stores, func(s *Store) bool { return s.backlog().applied == 0 })
+	stores := slices.DeleteFunc(db.all(), func(s *Store) bool { return s.backlog().applied == 0 })
 	if err := db.checkpoint(choose(stores)); err != nil {
 		err = fmt.Errorf("checkpoint state in %s: %w; nothing committed is lost: make room or mend the disk, and start again", db.disk.dir, err)
 		db.failure.Store(&err)

@@ -107,7 +107,7 @@ func (m *entries) find(key []byte) (*header, error) {
 	item, _ := m.table.Find(key)
 	e := (*header)(item)
 	if e == nil {
-		if m.complete || len(key) > MaxKeyBytes {
+		if m.complete || len(key) > MaxKeyBytes || !m.cache.store.mayHave(m.storeKey(key)) {
 			return nil, nil
 		}
 		var err error
@@ -147,9 +147,7 @@ func (m *entries) slot(key []byte) (*header, error) {
 	if m.complete {
 		return e, nil
 	}
-	c := m.cache
-	c.key = append(append(c.key[:0], byte(m.space)), key...)
-	err := c.store.get(c.key, func(row []byte) error {
+	err := m.cache.store.get(m.storeKey(key), func(row []byte) error {
 		h, value, err := parseRow(row)
 		if err != nil {
 			return err
@@ -166,6 +164,12 @@ func (m *entries) slot(key []byte) (*header, error) {
 		return nil, fmt.Errorf("read the state of key %s: %w", m.name(key), err)
 	}
 	return e, nil
+}
+
+// storeKey is good until the next call.
+func (m *entries) storeKey(key []byte) []byte {
+	m.cache.key = append(append(m.cache.key[:0], byte(m.space)), key...)
+	return m.cache.key
 }
 
 func (m *entries) touch(e *header) {
@@ -258,15 +262,14 @@ func (m *entries) seal(put Put) error {
 }
 
 func (m *entries) sealEntry(e *header, put Put) (err error) {
-	c, was := m.cache, e.flags
-	c.key = append(append(c.key[:0], byte(m.space)), m.table.Key(e.id)...)
+	c, was, key := m.cache, e.flags, m.storeKey(m.table.Key(e.id))
 	if was&absent != 0 {
 		e.flags = absent | hiding
 		m.deletes = append(m.deletes, e.id)
 		if was&logged == 0 {
 			return nil
 		}
-		return put(c.key, nil)
+		return put(key, nil)
 	}
 	e.flags = was&used | logged
 	c.row = rowHeader{time: e.Time, wake: e.wake, first: was&logged == 0}.append(c.row[:0])
@@ -274,7 +277,7 @@ func (m *entries) sealEntry(e *header, put Put) (err error) {
 		return err
 	}
 	m.reweigh(e, len(c.row))
-	return put(c.key, c.row)
+	return put(key, c.row)
 }
 
 func (m *entries) forgetDeleted() {

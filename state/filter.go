@@ -43,25 +43,52 @@ func (f *keyFilter) bytes() (n int) {
 	return n
 }
 
-// with adds a tail's keys. It returns nil if the filter would outgrow maxBytes.
-func (f *keyFilter) with(t *tail, maxBytes int) *keyFilter {
-	if f == nil {
+// add returns nil if the filter would outgrow maxBytes. A new level has room for at least so many more keys.
+func (f *keyFilter) add(key []byte, more, maxBytes int) *keyFilter {
+	if f.mayHave(key) {
+		return f
+	}
+	if f.room--; f.room < 0 {
+		words := max(f.bytes()/8, more/keysPerWord, 8)
+		if f.bytes()+8*words > maxBytes {
+			return nil
+		}
+		f.levels, f.room = append(f.levels, make([]uint64, words)), words*keysPerWord
+	}
+	word, mask := filterSpot(f.levels[len(f.levels)-1], maphash.Bytes(filterSeed, key))
+	*word |= mask
+	return f
+}
+
+// filterBytes bounds each store's filter.
+func (db *DB) filterBytes() int {
+	db.mu.Lock()
+	defer db.mu.Unlock()
+	return int(db.tailLimit) / 4 / len(db.stores)
+}
+
+// A store without a filter gets one from a scan of its keys, once its misses have cost about as much as the last scan.
+const leastMisses, keysPerMiss = 2000, 4
+
+// refilter is for a store that was opened with rows on disk, or whose filter filled up with keys since deleted.
+func (s *Store) refilter() error {
+	if s.misses.Load() < leastMisses+s.scanned/keysPerMiss {
 		return nil
 	}
-	for id, r := range t.rows.All() {
-		key := t.rows.Key(id)
-		if r.length == 0 || f.mayHave(key) {
-			continue
-		}
-		if f.room--; f.room < 0 {
-			words := max(f.bytes()/8, 2*t.rows.Len()/keysPerWord, 8)
-			if f.bytes()+8*words > maxBytes {
-				return nil
-			}
-			f.levels, f.room = append(f.levels, make([]uint64, words)), words*keysPerWord
-		}
-		word, mask := filterSpot(f.levels[len(f.levels)-1], maphash.Bytes(filterSeed, key))
-		*word |= mask
+	s.db.writing.Lock()
+	defer s.db.writing.Unlock()
+	filter, rows, maxBytes := &keyFilter{}, s.prefix.row(nil, nil), s.db.filterBytes()
+	s.scanned = 0
+	err := s.db.disk.scan(rows, rows, func(key []byte) bool {
+		filter, s.scanned = filter.add(key[len(rows):], max(3*int(s.scanned), 10_000), maxBytes), s.scanned+1
+		return filter != nil
+	})
+	if s.misses.Store(0); filter == nil {
+		s.scanned *= 10 * keysPerMiss // it will hardly fit soon
 	}
-	return f
+	if s.mu.Lock(); err == nil {
+		s.filter = filter
+	}
+	s.mu.Unlock()
+	return err
 }

@@ -4,9 +4,12 @@ import (
 	"cmp"
 	"fmt"
 	"log/slog"
+	"maps"
 	"math/rand/v2"
 	"slices"
+	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -251,6 +254,58 @@ func TestSeriesAgainstAModel(t *testing.T) {
 			require.Empty(t, left, "an emptied series leaves no head and no page")
 		}
 	})
+}
+
+func TestKeysAreListedInOrderWhileRowsChange(t *testing.T) {
+	forSeeds(t, func(t *testing.T, seed uint64, onDisk bool) {
+		var m *state.Map[string, int64]
+		p := newPartition(t, seed, onDisk, func(c *state.Cache) { m = state.NewMap(c, 1, keysOf[string](t), numbers) })
+		exists, anyKey := map[string]bool{}, func() string { return fmt.Sprint("a long key that ends in ", p.IntN(300)) }
+		for round := range 100 {
+			for range p.IntN(30) {
+				key := anyKey()
+				e, _, err := m.Edit(key)
+				require.NoError(t, err)
+				if exists[key] = p.IntN(3) > 0; !exists[key] {
+					m.Delete(e)
+				}
+			}
+			p.seal()
+			if p.commit(); round%20 == 19 {
+				require.NoError(t, p.db.Checkpoint())
+			}
+			prefix, from, limit := anyKey()[:24+p.IntN(2)], anyKey(), 1+p.IntN(50)
+			var want [][]byte
+			for _, key := range slices.Sorted(maps.Keys(exists)) {
+				if exists[key] && strings.HasPrefix(key, prefix) && key >= from && len(want) < limit {
+					want = append(want, []byte(key))
+				}
+			}
+			got, err := p.cache.Store().Keys(1, []byte(prefix), []byte(from), limit)
+			require.NoError(t, err)
+			require.Equal(t, want, got)
+		}
+	})
+}
+
+// Misses after a restart make the store build a filter of its keys, within a second or two.
+func TestNoKeyIsLostWhileAFilterIsBuilt(t *testing.T) {
+	t.Parallel()
+	var m *state.Map[int, int64]
+	p := newPartition(t, 1, true, func(c *state.Cache) { m = state.NewMap(c, 1, keysOf[int](t), numbers) })
+	for key := 0; key < 30_000; key += 2 {
+		_, _, err := m.Edit(key)
+		require.NoError(t, err)
+	}
+	p.restart()
+	for start := time.Now(); time.Since(start) < 2*time.Second; time.Sleep(300 * time.Millisecond) {
+		for key := range 30_000 {
+			if e, err := m.Get(key); err != nil || (e != nil) != (key%2 == 0) {
+				t.Fatalf("key %d: %v, %v", key, e, err)
+			}
+		}
+		p.cache.Evict(2)
+	}
 }
 
 func TestAKeyOverTheLimitIsRefused(t *testing.T) {

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/millrace-io/millrace/internal/batch"
@@ -30,6 +31,9 @@ type Store struct {
 	onDisk   bool       // a checkpoint was begun
 	filter   *keyFilter // of the keys on disk; nil if they are not known
 	saved    time.Time
+
+	misses  atomic.Int64 // on disk, for want of a filter
+	scanned int64        // keys, to make the last filter
 }
 
 // A Position says how much of its changelog a store holds.
@@ -106,32 +110,47 @@ func (s *Store) tails() []*tail {
 	return []*tail{s.tail, s.frozen}
 }
 
+// locate returns a key's row if that is in memory, and otherwise whether the disk may have it.
+func (s *Store) locate(key []byte) (row []byte, onDisk, filtered bool) {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	for _, t := range [...]*tail{s.tail, s.frozen} {
+		if t == nil {
+			break
+		}
+		if r, _ := t.rows.Find(key); r != nil {
+			return t.row(r), false, true // only apply changes it, which this cache's own goroutine calls, or View holds off
+		}
+	}
+	return nil, s.onDisk && s.filter.mayHave(key), s.filter != nil
+}
+
+// mayHave is a quick test, which is false for most keys without a row.
+func (s *Store) mayHave(key []byte) bool {
+	row, onDisk, _ := s.locate(key)
+	return row != nil || onDisk
+}
+
 // get calls use with the row under key, if there is one. use must not keep it.
 func (s *Store) get(key []byte, use func(row []byte) error) error {
-	s.mu.RLock()
-	t := s.tail
-	r, _ := t.rows.Find(key)
-	if r == nil && s.frozen != nil {
-		t = s.frozen
-		r, _ = t.rows.Find(key)
-	}
-	var row []byte
-	if r != nil {
-		row = t.row(r) // only apply changes it, which this cache's own goroutine calls, or View holds off
-	}
-	onDisk := s.onDisk && r == nil && s.filter.mayHave(key)
-	s.mu.RUnlock()
+	row, onDisk, filtered := s.locate(key)
 	switch {
 	case row != nil:
 		return use(row)
 	case !onDisk:
 		return nil
 	}
-	return s.db.disk.get(s.prefix.row(nil, key), use)
+	found := false
+	err := s.db.disk.get(s.prefix.row(nil, key), func(row []byte) error { found = true; return use(row) })
+	if !found && !filtered {
+		s.misses.Add(1)
+	}
+	return err
 }
 
-// due returns up to limit wake times of a space in order, starting at from, and where to go on. Some may be stale.
-func (s *Store) due(space Space, from dueKey, limit int) (keys []dueKey, next dueKey, err error) {
+// due returns the first wake times of a space in order, starting at from, and where to go on. Some may be stale.
+func (s *Store) due(space Space, from dueKey) (keys []dueKey, next dueKey, err error) {
+	limit := readAhead
 	compare := func(a, b dueKey) int { return cmp.Or(cmp.Compare(a.wake, b.wake), strings.Compare(a.key, b.key)) }
 	next = dueKey{wake: Never}
 	trim := func() {
@@ -153,6 +172,9 @@ func (s *Store) due(space Space, from dueKey, limit int) (keys []dueKey, next du
 
 	// Memory is read first: a checkpoint moves rows from there to the disk.
 	s.mu.RLock()
+	for _, t := range s.tails() { // enough to repay reading them all
+		limit += t.rows.Len() / 8
+	}
 	for _, t := range s.tails() {
 		for id, r := range t.rows.All() {
 			if key := t.rows.Key(id); r.length > 0 && Space(key[0]) == space {
@@ -177,41 +199,53 @@ func (s *Store) due(space Space, from dueKey, limit int) (keys []dueKey, next du
 	return keys, next, err
 }
 
+// Read returns the value and time of a [Map]'s entry, as they are stored. Call it within View.
+func (s *Store) Read(space Space, key []byte) (value []byte, time int64, ok bool, err error) {
+	err = s.get(append([]byte{byte(space)}, key...), func(row []byte) error {
+		h, rest, err := parseRow(row)
+		f := Fields{Rest: rest}
+		value, time, ok = bytes.Clone(f.Bytes()), h.time, true
+		return cmp.Or(err, f.Err)
+	})
+	return value, time, ok, err
+}
+
 // Keys returns, in order, up to limit keys of a space that start with prefix and are not before from.
 // Call it within View.
 func (s *Store) Keys(space Space, prefix, from []byte, limit int) ([][]byte, error) {
-	start := append([]byte{byte(space)}, prefix...)
 	if bytes.Compare(from, prefix) < 0 {
 		from = prefix
 	}
-	exists := map[string]bool{}
+	prefix, from = append([]byte{byte(space)}, prefix...), append([]byte{byte(space)}, from...)
+	var keys [][]byte
 	s.mu.RLock()
-	for _, t := range slices.Backward(s.tails()) {
-		for id, r := range t.rows.All() {
-			if key := t.rows.Key(id); bytes.HasPrefix(key, start) && bytes.Compare(key[1:], from) >= 0 {
-				exists[string(key[1:])] = r.length > 0
+	tails, onDisk := s.tails(), s.onDisk
+	s.mu.RUnlock()
+	inAny := func(tails []*tail, key []byte) bool {
+		return slices.ContainsFunc(tails, func(t *tail) bool { r, _ := t.rows.Find(key); return r != nil })
+	}
+	for i, t := range tails {
+		order, enough := t.sorted(), len(keys)+limit
+		for _, id := range order[t.search(order, from):] {
+			key := t.rows.Key(id)
+			if len(keys) == enough || !bytes.HasPrefix(key, prefix) {
+				break
+			}
+			if t.rows.At(id).length > 0 && !inAny(tails[:i], key) {
+				keys = append(keys, bytes.Clone(key[1:]))
 			}
 		}
 	}
-	onDisk := s.onDisk
-	s.mu.RUnlock()
-
-	var keys [][]byte
 	if onDisk {
-		rows := s.prefix.row(nil, start[:1])
-		err := s.db.disk.scan(s.prefix.row(nil, start), append(slices.Clip(rows), from...), func(key []byte) bool {
-			if _, newer := exists[string(key[len(rows):])]; !newer {
-				keys = append(keys, bytes.Clone(key[len(rows):]))
+		start, enough := len(s.prefix.row(nil, nil)), len(keys)+limit
+		err := s.db.disk.scan(s.prefix.row(nil, prefix), s.prefix.row(nil, from), func(key []byte) bool {
+			if !inAny(tails, key[start:]) {
+				keys = append(keys, bytes.Clone(key[start+1:]))
 			}
-			return len(keys) < limit
+			return len(keys) < enough
 		})
 		if err != nil {
 			return nil, err
-		}
-	}
-	for key, ok := range exists {
-		if ok {
-			keys = append(keys, []byte(key))
 		}
 	}
 	slices.SortFunc(keys, bytes.Compare)

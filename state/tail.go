@@ -1,7 +1,11 @@
 package state
 
 import (
+	"bytes"
+	"encoding/binary"
 	"fmt"
+	"slices"
+	"sync"
 	"unsafe"
 
 	"github.com/millrace-io/millrace/internal/batch"
@@ -18,6 +22,10 @@ type tail struct {
 	blocks           [][]byte
 	blockBytes, live int
 	applied          int // records, which a restart would have to replay
+
+	// From the first call of sorted on, every row stays and is in one of these.
+	sorting       sync.Mutex
+	order, recent []bytemap.ID
 }
 
 type tailRow struct {
@@ -60,7 +68,9 @@ func (t *tail) putAll(records *batch.Reader, from int64, live bool) error {
 
 func (t *tail) put(key, row []byte, first bool) {
 	r, id, found := t.rows.Upsert(key)
-	t.applied++
+	if t.applied++; !found && t.order != nil {
+		t.recent = append(t.recent, id)
+	}
 	r.notOnDisk = r.notOnDisk || first && !found
 	if row == nil || len(row) > int(r.room) {
 		t.live, r.length, r.room = t.live-int(r.room), 0, 0
@@ -68,7 +78,7 @@ func (t *tail) put(key, row []byte, first bool) {
 	switch {
 	case row != nil:
 		t.write(r, row)
-	case r.notOnDisk:
+	case r.notOnDisk && t.order == nil:
 		t.rows.Delete(id)
 	}
 	if t.blockBytes > t.live*9/4+4*maxBlockBytes { // a fresh layout takes twice its rows at most
@@ -99,5 +109,62 @@ func (t *tail) compact() {
 			r.room = 0
 			t.write(r, row)
 		}
+	}
+}
+
+// sorted returns the rows in order of key. Several readers may call it at once.
+func (t *tail) sorted() []bytemap.ID {
+	t.sorting.Lock()
+	defer t.sorting.Unlock()
+	if t.order == nil {
+		t.order = make([]bytemap.ID, 0, t.rows.Len())
+		for id := range t.rows.All() {
+			t.order = append(t.order, id)
+		}
+		t.sort(t.order)
+	}
+	if len(t.recent) == 0 {
+		return t.order
+	}
+	t.sort(t.recent)
+	end := len(t.order)
+	t.order = append(t.order, t.recent...)
+	for i, id := range slices.Backward(t.recent) {
+		at := t.search(t.order[:end], t.rows.Key(id))
+		copy(t.order[at+i+1:], t.order[at:end])
+		t.order[at+i], end = id, at
+	}
+	t.recent = nil
+	return t.order
+}
+
+// search returns the place of the first key that is not before key.
+func (t *tail) search(order []bytemap.ID, key []byte) int {
+	at, _ := slices.BinarySearchFunc(order, key, func(id bytemap.ID, key []byte) int { return bytes.Compare(t.rows.Key(id), key) })
+	return at
+}
+
+func (t *tail) sort(ids []bytemap.ID) {
+	type item struct {
+		start, next uint64 // the key's first bytes, which settle most comparisons without a cache miss
+		id          bytemap.ID
+	}
+	items := make([]item, len(ids))
+	for i, id := range ids {
+		var start [16]byte
+		copy(start[:], t.rows.Key(id))
+		items[i] = item{binary.BigEndian.Uint64(start[:]), binary.BigEndian.Uint64(start[8:]), id}
+	}
+	slices.SortFunc(items, func(a, b item) int {
+		switch {
+		case a.start < b.start, a.start == b.start && a.next < b.next:
+			return -1
+		case a.start > b.start, a.next > b.next:
+			return 1
+		}
+		return bytes.Compare(t.rows.Key(a.id), t.rows.Key(b.id))
+	})
+	for i, it := range items {
+		ids[i] = it.id
 	}
 }

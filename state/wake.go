@@ -5,7 +5,7 @@ import (
 	"github.com/millrace-io/millrace/internal/minheap"
 )
 
-// readAhead is how many wake times are read from the store at once.
+// readAhead is the least number of wake times that are read from the store at once.
 const readAhead = 8192
 
 // wakes orders a space's wake times. Those of cached entries are in hot. Those of the others are in cold, or in the
@@ -14,6 +14,7 @@ type wakes struct {
 	hot     minheap.Heap[bytemap.ID]
 	cold    minheap.Heap[string]
 	unread  dueKey
+	read    int   // how many were last read from there
 	unknown bool  // unread has yet to be read from the store
 	logged  int64 // the time in this space's row of earliestSpace
 	now     int64 // the latest time asked for; entries due by then are not worth evicting
@@ -33,7 +34,7 @@ func (w *wakes) evicted(wake int64, key []byte) {
 	if wake == Never || wake > w.unread.wake {
 		return
 	}
-	if w.cold.Push(wake, string(key)); w.cold.Len() > 2*readAhead {
+	if w.cold.Push(wake, string(key)); w.cold.Len() > w.read+2*readAhead {
 		w.unread, w.cold = dueKey{wake: min(w.cold.Min(), w.unread.wake)}, minheap.Heap[string]{}
 	}
 }
@@ -109,7 +110,8 @@ func (m *entries) due(now int64) (e *header, at int64, err error) {
 			_, err = m.find([]byte(key)) // which puts it in hot, if it still has a wake time
 		default:
 			var keys []dueKey
-			keys, w.unread, err = m.cache.store.due(m.space, w.unread, readAhead)
+			keys, w.unread, err = m.cache.store.due(m.space, w.unread)
+			w.read = len(keys)
 			for _, k := range keys {
 				w.cold.Push(k.wake, k.key)
 			}

@@ -19,7 +19,7 @@ const (
 
 // Topic is an application's dead-letter topic. Letters wait there until somebody deals with them.
 func Topic(app string) kafka.TopicSpec {
-	return kafka.TopicSpec{Name: app + "-dead-letters", Partitions: 1, Settings: map[string]string{"retention.ms": "-1"}}
+	return kafka.TopicSpec{Name: app + "-dead-letters", Partitions: 1, Settings: kafka.KeptForEver()}
 }
 
 // Receipts is the topic that says which letters' records have been sent again: each is a letter with only its position.

@@ -20,6 +20,9 @@ type TopicSpec struct {
 	Settings   map[string]string
 }
 
+// KeptForEver returns the settings of a topic without retention. That goes by records' timestamps, which may be years old.
+func KeptForEver() map[string]string { return map[string]string{"retention.ms": "-1"} }
+
 // A Topic is what the cluster says of an existing topic.
 type Topic struct {
 	ID      [16]byte

@@ -66,7 +66,7 @@ func Assign(members []Member) (working string, shares []Share) {
 	var able []*member
 	owners := map[plan.TaskID]*member{}
 	for i := range members {
-		m := &member{Member: &members[i], share: &shares[i], warm: set(members[i].Warm), stored: set(members[i].Stored)}
+		m := &member{Member: &members[i], share: &shares[i], warm: Set(members[i].Warm), stored: Set(members[i].Stored)}
 		if m.Plan != newest.Plan {
 			if len(m.Active) > 0 { // it stops first, and then rejoins
 				return newest.Plan, shares
@@ -94,7 +94,8 @@ func Assign(members []Member) (working string, shares []Share) {
 	return newest.Plan, shares
 }
 
-func set(ids []plan.TaskID) map[plan.TaskID]bool {
+// Set is for looking tasks up.
+func Set(ids []plan.TaskID) map[plan.TaskID]bool {
 	s := make(map[plan.TaskID]bool, len(ids))
 	for _, id := range ids {
 		s[id] = true

@@ -137,9 +137,8 @@ func (d *Deployment) fitSources(existing map[string]int32, defaultPartitions int
 	return nil
 }
 
-// spec keeps records for ever unless told otherwise: retention goes by their timestamps, which may be years old.
 func (t *Topic) spec(app string) kafka.TopicSpec {
-	spec := kafka.TopicSpec{Name: TopicName(app, t), Settings: map[string]string{"retention.ms": "-1"}}
+	spec := kafka.TopicSpec{Name: TopicName(app, t), Settings: kafka.KeptForEver()}
 	switch {
 	case t.Internal: // the runtime deletes what it has read
 		spec.Settings = internalSettings("retention.ms", "-1")

@@ -158,19 +158,23 @@ func (s *session) gather(ctx context.Context, node *plan.Node, q Query) (Answer,
 		}
 		owned[owner] = append(owned[owner], p)
 	}
+	ask := func(ctx context.Context, owner int, part Query) (Answer, error) {
+		if to := g.Routes[owner].Peer; to.Instance != s.Instance {
+			return s.askPeer(ctx, to, part)
+		}
+		return s.Answer(part)
+	}
+	for owner := range owned {
+		if len(owned) == 1 {
+			return ask(ctx, owner, q)
+		}
+	}
 	answers := make([]Answer, len(g.Routes))
 	asking, ctx := errgroup.WithContext(ctx)
 	for owner, partitions := range owned {
 		part := q
 		part.Partitions = partitions
-		asking.Go(func() (err error) {
-			if to := g.Routes[owner].Peer; to.Instance == s.Instance {
-				answers[owner], err = s.Answer(part)
-			} else {
-				answers[owner], err = s.askPeer(ctx, to, part)
-			}
-			return err
-		})
+		asking.Go(func() (err error) { answers[owner], err = ask(ctx, owner, part); return err })
 	}
 	if err := asking.Wait(); err != nil {
 		return Answer{}, err
@@ -189,6 +193,10 @@ func (r *Runner) Answer(q Query) (whole Answer, err error) {
 	s, node := r.session.Load(), r.StoreNode(q.Store)
 	if node == nil || node.Store.Reader == nil {
 		return whole, fmt.Errorf("the store %q cannot be queried", q.Store)
+	}
+	limit := q.Limit
+	if limit > 0 { // keys are spread evenly, and what a partition reads past the page's end is wasted
+		q.Limit = limit/max(len(q.Partitions), 1) + 16
 	}
 	for _, p := range q.Partitions {
 		id := plan.TaskID{Piece: int32(r.plan.PieceOf(node).Index), Partition: p}
@@ -210,7 +218,7 @@ func (r *Runner) Answer(q Query) (whole Answer, err error) {
 		if err != nil {
 			return Answer{}, err
 		}
-		whole.merge(part, q.Limit)
+		whole.merge(part, limit)
 	}
 	return whole, nil
 }
@@ -237,10 +245,10 @@ func (s *session) serving(id plan.TaskID) *worker {
 }
 
 func readRows(store *state.Store, q Query, partition int32) (a Answer, err error) {
-	asStored, _ := state.KeysOf[string]()
-	cache, raw, size := state.NewCache(store), serde.Bytes().Codec(serde.Site{}), 0
+	size := 0
 	if q.Series {
-		rows, err := state.NewSeries(cache, rowSpace, asStored, raw).Get(string(q.Key))
+		asStored, _ := state.KeysOf[string]()
+		rows, err := state.NewSeries(state.NewCache(store), rowSpace, asStored, serde.Bytes().Codec(serde.Site{})).Get(string(q.Key))
 		if err != nil {
 			return a, err
 		}
@@ -256,7 +264,7 @@ func readRows(store *state.Store, q Query, partition int32) (a Answer, err error
 		}
 		return a, err
 	}
-	keys, values := [][]byte{q.Key}, state.NewMap(cache, rowSpace, asStored, raw)
+	keys := [][]byte{q.Key}
 	if q.Limit > 0 {
 		if keys, err = store.Keys(rowSpace, q.Key, q.Start, min(q.Limit, MaxRows)+1); err != nil {
 			return a, err
@@ -266,12 +274,12 @@ func readRows(store *state.Store, q Query, partition int32) (a Answer, err error
 		if a.More = len(a.Rows) > 0 && (i == min(q.Limit, MaxRows) || size > pageBytes); a.More {
 			break
 		}
-		e, err := values.Get(string(key))
+		value, at, ok, err := store.Read(rowSpace, key)
 		if err != nil {
 			return a, err
 		}
-		if e != nil {
-			a.Rows, size = append(a.Rows, Row{Key: key, Value: e.Value, Time: e.Time, Partition: partition}), size+len(key)+len(e.Value)
+		if ok {
+			a.Rows, size = append(a.Rows, Row{Key: key, Value: value, Time: at, Partition: partition}), size+len(key)+len(value)
 		}
 	}
 	return a, nil

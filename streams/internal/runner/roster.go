@@ -6,6 +6,7 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/millrace-io/millrace/state"
 	"github.com/millrace-io/millrace/streams/internal/assign"
 	"github.com/millrace-io/millrace/streams/internal/plan"
 )
@@ -45,10 +46,8 @@ func (s *session) describe() assign.Member {
 	}
 	for _, id := range s.env.Tasks() {
 		stores, _ := s.stores(id) // the task that gets a damaged one reports it
-		for _, store := range stores {
-			if !store.Empty() && !slices.Contains(m.Stored, id) {
-				m.Stored = append(m.Stored, id)
-			}
+		if slices.ContainsFunc(stores, func(store *state.Store) bool { return !store.Empty() }) {
+			m.Stored = append(m.Stored, id)
 		}
 	}
 	s.mu.Lock()
@@ -108,15 +107,16 @@ func (s *session) apply(ctx context.Context, g grant) (gaveUp bool) {
 func (s *session) retire(keep assign.Share) (gaveUp bool) {
 	var workers []*worker
 	var standbys []*standby
+	active, followed := assign.Set(keep.Active), assign.Set(keep.Standby)
 	s.mu.Lock()
 	for id, w := range s.workers {
-		if !slices.Contains(keep.Active, id) {
+		if !active[id] {
 			workers = append(workers, w)
 			w.retire()
 		}
 	}
 	for id, follower := range s.standbys {
-		if !slices.Contains(keep.Standby, id) {
+		if !followed[id] {
 			standbys = append(standbys, follower)
 			delete(s.standbys, id)
 			follower.stop()

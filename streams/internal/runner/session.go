@@ -253,7 +253,7 @@ func (s *session) prepare(ctx context.Context) error {
 // describeTopic also creates a topic that a record has chosen.
 func (s *session) describeTopic(ctx context.Context, topic string) (partitions int32, maxBatchBytes int, err error) {
 	if s.catalog.get(topic).Leaders == nil {
-		spec := kafka.TopicSpec{Name: topic, Partitions: s.Partitions, Replicas: s.Replicas, Settings: map[string]string{"retention.ms": "-1"}}
+		spec := kafka.TopicSpec{Name: topic, Partitions: s.Partitions, Replicas: s.Replicas, Settings: kafka.KeptForEver()}
 		err = persist(ctx, func() error { return s.catalog.ensure(ctx, spec) })
 	}
 	info := s.catalog.get(topic)
