@@ -2,70 +2,40 @@ package state
 
 import (
 	"bytes"
-	"crypto/sha256"
+	"cmp"
 	"encoding/binary"
-	"fmt"
 	"slices"
 	"time"
 )
 
-// A storePrefix starts every disk key of one store. A tag follows it:
+// A storePrefix starts every disk key of one store, until that is wiped. A tag follows it:
 //
-//	'c'                          the checkpoint: format version, topic id, offset, time
 //	'r' space key                a row
 //	'w' space wake-time key      the index of wake times, which may name rows that have moved on
-type storePrefix [8]byte
+type storePrefix uint64
 
-const (
-	checkpointVersion = 1
-	maxPrefixBytes    = len(storePrefix{}) + 1 + 8
-)
-
-func prefixOf(name string, partition int32) storePrefix {
-	sum := sha256.Sum256(fmt.Appendf(nil, "%s/%d", name, partition))
-	return storePrefix(sum[:])
-}
-
-func (p storePrefix) checkpoint() []byte { return append(p[:], 'c') }
+func prefixOf(key []byte) storePrefix { return storePrefix(binary.BigEndian.Uint64(key)) }
 
 func (p storePrefix) row(dst, key []byte) []byte {
-	return append(append(append(slices.Grow(dst, len(p)+1+len(key)), p[:]...), 'r'), key...)
+	return append(append(binary.BigEndian.AppendUint64(slices.Grow(dst, 9+len(key)), uint64(p)), 'r'), key...)
 }
 
 func (p storePrefix) wakeIndex(dst []byte, space Space) []byte {
-	return append(append(dst, p[:]...), 'w', byte(space))
+	return append(binary.BigEndian.AppendUint64(dst, uint64(p)), 'w', byte(space))
 }
 
 func (p storePrefix) wake(dst []byte, space Space, wake int64, key []byte) []byte {
 	return append(binary.BigEndian.AppendUint64(p.wakeIndex(dst, space), uint64(wake)^1<<63), key...)
 }
 
-func (p Position) encode() []byte {
-	out := append([]byte{checkpointVersion}, p.Topic[:]...)
-	return binary.AppendVarint(binary.AppendVarint(out, p.Offset), p.AsOf.UnixMilli())
-}
-
-func parsePosition(data []byte) (p Position, ok bool) {
-	if len(data) < 1+len(p.Topic) || data[0] != checkpointVersion {
-		return p, false
-	}
-	f := Fields{Rest: data[1+len(p.Topic):]}
-	p = Position{Topic: [16]byte(data[1:]), Offset: f.Int(), AsOf: time.UnixMilli(f.Int())}
-	return p, f.Err == nil
-}
-
-// checkpoint writes the stores' tails to disk, and then their positions: the disk may be ahead of a position, which
-// replay mends, but never behind it. The caller holds db.writing.
+// checkpoint writes the stores' tails and positions to disk. The caller holds db.writing.
 func (db *DB) checkpoint(stores []*Store) error {
 	if len(stores) == 0 {
 		return nil
 	}
-	if err := db.disk.open(); err != nil {
-		return err
-	}
-	positions := make([]Position, len(stores))
-	filterBytes := db.filterBytes()
-	for i, s := range stores {
+	slices.SortFunc(stores, func(a, b *Store) int { return cmp.Compare(a.prefix, b.prefix) })
+	saved, filterBytes := map[string]savedStore{}, db.filterBytes()
+	for _, s := range stores {
 		s.mu.Lock()
 		if !s.onDisk {
 			s.filter = &keyFilter{}
@@ -75,23 +45,14 @@ func (db *DB) checkpoint(stores []*Store) error {
 				s.filter = s.filter.add(s.tail.rows.Key(id), 2*s.tail.rows.Len(), filterBytes)
 			}
 		}
-		s.frozen, s.tail, s.onDisk, positions[i] = s.tail, &tail{}, true, s.position
+		s.frozen, s.tail, s.onDisk, saved[s.name] = s.tail, &tail{}, true, savedStore{s.prefix, s.position}
 		s.mu.Unlock()
 	}
-	err := db.disk.write(func(w *diskWriter) error {
+	err := db.disk.write(saved, func(w *fileWriter) error {
 		for _, s := range stores {
 			if err := s.writeFrozen(w); err != nil {
 				return err
 			}
-		}
-		return nil
-	})
-	if err != nil {
-		return err
-	}
-	err = db.disk.write(func(w *diskWriter) error {
-		for i, s := range stores {
-			w.set(s.prefix.checkpoint(), positions[i].encode())
 		}
 		return nil
 	})
@@ -107,37 +68,72 @@ func (db *DB) checkpoint(stores []*Store) error {
 	return nil
 }
 
-func (s *Store) writeFrozen(w *diskWriter) error {
-	rows := &s.frozen.rows
-	for _, id := range s.frozen.sorted() { // in order, so that the disk's tables do not overlap; earliestSpace is first
+// A wakeUpdate is what a checkpoint changes in a space's index.
+type wakeUpdate struct {
+	earliest int64 // entries before this are stale
+	added    []wakeEntry
+}
+
+type wakeEntry struct {
+	wake  int64
+	place int // of its row, in order of key
+}
+
+func (s *Store) writeFrozen(w *fileWriter) error {
+	rows, order := &s.frozen.rows, s.frozen.sorted()
+	var updates [256]*wakeUpdate
+	updateOf := func(space byte) *wakeUpdate {
+		if updates[space] == nil {
+			updates[space] = &wakeUpdate{earliest: -Never}
+		}
+		return updates[space]
+	}
+	var diskKey []byte
+	for place, id := range order {
 		key, row := rows.Key(id), s.frozen.row(rows.At(id))
-		if row == nil {
-			w.delete(s.prefix.row(w.room(key), key))
+		diskKey = s.prefix.row(diskKey[:0], key)
+		w.add(diskKey, row, row == nil)
+		switch h, _, err := parseRow(row); {
+		case err != nil:
+		case Space(key[0]) == earliestSpace && len(key) == 2:
+			updateOf(key[1]).earliest = h.time
+		case h.wake != Never:
+			update := updateOf(key[0])
+			update.added = append(update.added, wakeEntry{h.wake, place})
+		}
+	}
+	for space, update := range updates {
+		if update == nil {
 			continue
 		}
-		w.set(s.prefix.row(w.room(key), key), row)
-		h, _, err := parseRow(row)
-		switch space := Space(key[0]); {
-		case err != nil:
-		case space == earliestSpace && len(key) == 2:
-			err = s.dropWakesBefore(w, Space(key[1]), h.time)
-		case h.wake != Never:
-			w.set(s.prefix.wake(w.room(key), space, h.wake, key[1:]), nil)
-		}
-		if err != nil {
+		slices.SortFunc(update.added, func(a, b wakeEntry) int { return cmp.Or(cmp.Compare(a.wake, b.wake), a.place-b.place) })
+		if err := s.dropStaleWakes(w, Space(space), update); err != nil {
 			return err
+		}
+		for _, e := range update.added {
+			diskKey = s.prefix.wake(diskKey[:0], Space(space), e.wake, rows.Key(order[e.place])[1:])
+			w.add(diskKey, nil, false)
 		}
 	}
 	return nil
 }
 
-// dropWakesBefore deletes the index entries that time has passed.
-func (s *Store) dropWakesBefore(w *diskWriter, space Space, earliest int64) error {
-	index, end := s.prefix.wakeIndex(nil, space), s.prefix.wake(nil, space, earliest, nil)
-	return s.db.disk.scan(index, index, func(key []byte) bool {
+// dropStaleWakes deletes the index entries that time has passed. They come before all that are added.
+func (s *Store) dropStaleWakes(w *fileWriter, space Space, update *wakeUpdate) error {
+	from, known := s.wakesFrom[space]
+	if !known {
+		from = -Never
+	}
+	to, next := update.earliest, max(from, update.earliest)
+	if len(update.added) > 0 {
+		to, next = min(to, update.added[0].wake), min(next, update.added[0].wake)
+	}
+	s.wakesFrom[space] = next
+	end := s.prefix.wake(nil, space, to, nil)
+	return s.db.disk.scan(s.prefix.wakeIndex(nil, space), s.prefix.wake(nil, space, from, nil), func(key []byte) bool {
 		stale := bytes.Compare(key, end) < 0
 		if stale {
-			w.delete(bytes.Clone(key))
+			w.add(key, nil, true)
 		}
 		return stale
 	})

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"log/slog"
 	"maps"
+	"os"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -15,7 +16,7 @@ import (
 const (
 	// checkpointAge bounds how long a change waits in memory.
 	checkpointAge = 30 * time.Second
-	// Writing a row costs about thirty times as much as replaying one. So stores are written out when that is cheap, at
+	// Writing a row costs about ten times as much as replaying one. So stores are written out when that is cheap, at
 	// replayRatio records for each row and minReplay in all, or when a restart would replay maxReplay: half a second.
 	replayRatio, minReplay, maxReplay = 64, 500_000, 6_000_000
 )
@@ -29,7 +30,7 @@ type DB struct {
 
 	writing sync.Mutex // held for every change to the disk
 	mu      sync.Mutex
-	stores  map[storePrefix]*Store
+	stores  map[string]*Store
 
 	poke chan struct{}
 	stop context.CancelFunc
@@ -41,10 +42,11 @@ type DB struct {
 func Open(dir string, tailBytes int64, logger *slog.Logger) (*DB, error) {
 	ctx, stop := context.WithCancel(context.Background())
 	db := &DB{
-		disk: disk{dir: dir, logger: logger}, tailLimit: tailBytes, stores: map[storePrefix]*Store{},
+		tailLimit: tailBytes, stores: map[string]*Store{},
 		poke: make(chan struct{}, 1), stop: stop, done: make(chan struct{}),
 	}
-	if err := db.disk.openExisting(); err != nil {
+	db.disk.dir, db.disk.merged, db.disk.failed = dir, sync.NewCond(&db.disk.changing), db.fail
+	if err := db.openDisk(logger); err != nil {
 		stop()
 		return nil, err
 	}
@@ -52,33 +54,37 @@ func Open(dir string, tailBytes int64, logger *slog.Logger) (*DB, error) {
 	return db, nil
 }
 
+func (db *DB) openDisk(logger *slog.Logger) error {
+	if db.disk.dir == "" {
+		return nil
+	}
+	err := db.disk.open()
+	if err == nil {
+		db.disk.changing.Lock()
+		defer db.disk.changing.Unlock()
+		db.disk.startMerges()
+		return nil
+	}
+	logger.Warn("local state cannot be opened, and is rebuilt from the changelogs", "dir", db.disk.dir, "cause", err)
+	return errors.Join(db.disk.release(), os.RemoveAll(db.disk.dir))
+}
+
 // Store returns a partition's store, as far as the disk has it.
-func (db *DB) Store(name string, partition int32) (*Store, error) {
-	prefix := prefixOf(name, partition)
-	db.mu.Lock()
-	s := db.stores[prefix]
-	db.mu.Unlock()
-	if s != nil {
-		return s, nil
-	}
-	s = &Store{db: db, prefix: prefix, tail: &tail{}, saved: time.Now()}
-	valid := false
-	err := errors.Join(
-		db.disk.get(prefix.checkpoint(), func(data []byte) error { s.position, valid = parsePosition(data); return nil }),
-		db.disk.scan(prefix[:], prefix[:], func([]byte) bool { s.onDisk = true; return false }),
-	)
-	if err == nil && !valid {
-		err = s.Wipe()
-	}
-	if err != nil {
-		return nil, fmt.Errorf("open store %s of partition %d: %w", name, partition, err)
-	}
+func (db *DB) Store(name string, partition int32) *Store {
+	name = fmt.Sprintf("%s/%d", name, partition)
 	db.mu.Lock()
 	defer db.mu.Unlock()
-	if db.stores[prefix] == nil {
-		db.stores[prefix] = s
+	if db.stores[name] == nil {
+		saved, onDisk := db.disk.saved(name)
+		if !onDisk {
+			saved.Prefix = storePrefix(db.disk.newID())
+		}
+		db.stores[name] = &Store{
+			db: db, name: name, prefix: saved.Prefix, position: saved.Position, onDisk: onDisk,
+			tail: &tail{}, saved: time.Now(), wakesFrom: map[Space]int64{},
+		}
 	}
-	return db.stores[prefix], nil
+	return db.stores[name]
 }
 
 // Wipe empties the store. It must have no cache in use.
@@ -96,14 +102,11 @@ func (s *Store) Wipe() error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.onDisk {
-		// The checkpoint goes first: rows without one are wiped when next opened.
-		err := s.db.disk.write(func(w *diskWriter) error { w.delete(s.prefix.checkpoint()); return nil })
-		if err == nil {
-			err = s.db.disk.drop(s.prefix[:])
-		}
-		if err != nil {
+		if err := s.db.disk.drop(s.name); err != nil {
 			return err
 		}
+		s.prefix = storePrefix(s.db.disk.newID())
+		clear(s.wakesFrom)
 	}
 	s.db.tailGrew(-s.tail.bytes())
 	s.tail, s.position, s.onDisk = &tail{}, Position{}, false
@@ -170,10 +173,14 @@ func (db *DB) save(choose func([]*Store) []*Store) error {
 	}
 	stores := slices.DeleteFunc(db.all(), func(s *Store) bool { return s.backlog().applied == 0 })
 	if err := db.checkpoint(choose(stores)); err != nil {
-		err = fmt.Errorf("checkpoint state in %s: %w; nothing committed is lost: make room or mend the disk, and start again", db.disk.dir, err)
-		db.failure.Store(&err)
+		db.fail(err)
 	}
 	return db.Err()
+}
+
+func (db *DB) fail(err error) {
+	err = fmt.Errorf("checkpoint state in %s: %w; nothing committed is lost: make room or mend the disk, and start again", db.disk.dir, err)
+	db.failure.CompareAndSwap(nil, &err)
 }
 
 type backlog struct {
@@ -220,5 +227,6 @@ func (db *DB) Checkpoint() error {
 func (db *DB) Close() error {
 	db.stop()
 	<-db.done
-	return errors.Join(db.Checkpoint(), db.disk.close())
+	db.disk.stopMerging()
+	return errors.Join(db.Checkpoint(), db.disk.release())
 }

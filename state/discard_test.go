@@ -16,8 +16,7 @@ func TestADiscardedPageLeavesTheRestOfItsSeries(t *testing.T) {
 	db, err := state.Open("", 1<<20, slog.Default())
 	require.NoError(t, err)
 	defer func() { require.NoError(t, db.Close()) }()
-	store, err := db.Store("s", 0)
-	require.NoError(t, err)
+	store := db.Store("s", 0)
 	keys, err := state.KeysOf[string]()
 	require.NoError(t, err)
 	open := func(cache *state.Cache) state.Rows[string, string] {

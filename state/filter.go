@@ -10,7 +10,7 @@ const keysPerWord = 5
 
 var filterSeed = maphash.MakeSeed()
 
-// A keyFilter tells in one cache miss a level that a key is not on disk, which takes Badger microseconds.
+// A keyFilter tells in one cache miss a level that a key is not on disk, which takes a probe of each run.
 // It is a Bloom filter of single words, with a larger level added whenever the last is full.
 type keyFilter struct {
 	levels [][]uint64

@@ -50,8 +50,7 @@ func (p *partition) restart() {
 	var err error
 	p.db, err = state.Open(p.dir, 1<<30, slog.New(slog.DiscardHandler))
 	require.NoError(p, err)
-	store, err := p.db.Store("test", 0)
-	require.NoError(p, err)
+	store := p.db.Store("test", 0)
 	require.NoError(p, store.Replay(p.changelog, state.Position{Offset: p.end}))
 	p.cache = state.NewCache(store)
 	p.attach(p.cache)

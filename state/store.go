@@ -19,6 +19,7 @@ const maxBatchBytes = 256 << 20
 // A Store is the committed state of one partition of one step. One goroutine applies rows; any may read.
 type Store struct {
 	db     *DB
+	name   string
 	prefix storePrefix
 
 	// views is held by readers that need several rows of one epoch, and before mu by whoever applies rows.
@@ -32,8 +33,9 @@ type Store struct {
 	filter   *keyFilter // of the keys on disk; nil if they are not known
 	saved    time.Time
 
-	misses  atomic.Int64 // on disk, for want of a filter
-	scanned int64        // keys, to make the last filter
+	misses    atomic.Int64    // on disk, for want of a filter
+	wakesFrom map[Space]int64 // no entry of the index is earlier
+	scanned   int64           // keys, to make the last filter
 }
 
 // A Position says how much of its changelog a store holds.
@@ -85,7 +87,8 @@ func (s *Store) apply(batches []batch.Batch, from int64, to Position, live bool)
 		if b.Codec() != batch.None {
 			*scratch = records.Body()
 		}
-		if err := s.tail.putAll(&records, from, live); err != nil {
+		// Compaction may have taken the delete before a replayed row, which then only seems to be its key's first.
+		if err := s.tail.putAll(&records, from, live || !s.onDisk); err != nil {
 			return err
 		}
 	}
@@ -140,9 +143,11 @@ func (s *Store) get(key []byte, use func(row []byte) error) error {
 	case !onDisk:
 		return nil
 	}
-	found := false
-	err := s.db.disk.get(s.prefix.row(nil, key), func(row []byte) error { found = true; return use(row) })
-	if !found && !filtered {
+	row, err := s.db.disk.get(s.prefix.row(nil, key))
+	if row != nil {
+		return use(row)
+	}
+	if !filtered {
 		s.misses.Add(1)
 	}
 	return err

@@ -44,7 +44,7 @@ func (t *tail) row(r *tailRow) []byte {
 	return t.blocks[r.block][r.at : r.at+r.length : r.at+r.length]
 }
 
-func (t *tail) putAll(records *batch.Reader, from int64, live bool) error {
+func (t *tail) putAll(records *batch.Reader, from int64, trustFirst bool) error {
 	var ahead Lookahead
 	for ahead.Fill(records) {
 		t.rows.Warm(ahead.Hashes(), func(item unsafe.Pointer) int64 {
@@ -58,8 +58,7 @@ func (t *tail) putAll(records *batch.Reader, from int64, live bool) error {
 				return fmt.Errorf("changelog offset %d: %w", r.Offset, errBadRow)
 			}
 			if r.Offset >= from {
-				// After a crash in a checkpoint the disk is ahead of the position, so a replayed row may not be the first.
-				t.put(r.Key, r.Value, live && r.Value != nil && r.Value[0]&rowFirst != 0)
+				t.put(r.Key, r.Value, trustFirst && r.Value != nil && r.Value[0]&rowFirst != 0)
 			}
 		}
 	}

@@ -62,10 +62,7 @@ func (c *cluster) startWorker(ctx context.Context, env *task.Env, id plan.TaskID
 }
 
 func (w *worker) restore(changelog string) (*state.Store, error) {
-	store, err := w.c.db.Store(changelog, w.id.Partition)
-	if err != nil {
-		return nil, err
-	}
+	store := w.c.db.Store(changelog, w.id.Partition)
 	if w.global {
 		return store, store.Wipe()
 	}

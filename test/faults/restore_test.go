@@ -152,7 +152,7 @@ func TestLocalStateIsRebuiltWhenItCannotBeTrusted(t *testing.T) {
 	for name, spoil := range map[string]func(*site){
 		"missing":            func(s *site) { require.NoError(s, os.RemoveAll(s.config.StateDir)) },
 		"a damaged table":    overwrite("*.sst", []byte(strings.Repeat("damage", 20))),
-		"a damaged manifest": overwrite("MANIFEST", []byte("damage")),
+		"a damaged manifest": overwrite("contents", []byte("damage")),
 	} {
 		t.Run(name, func(t *testing.T) {
 			s := newSite(t)

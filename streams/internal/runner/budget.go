@@ -7,7 +7,7 @@ import (
 	"time"
 )
 
-// A budget divides the process's memory. What it leaves over is for Badger, buffers and the collector's headroom.
+// A budget divides the process's memory. What it leaves over is for buffers and the collector's headroom.
 type budget struct {
 	caches, tails, fetched, unsent int64
 

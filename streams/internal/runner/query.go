@@ -207,11 +207,9 @@ func (r *Runner) Answer(q Query) (whole Answer, err error) {
 		if w == nil {
 			return Answer{}, unavailable()
 		}
-		store, err := r.db.Store(node.Name, p)
 		var part Answer
-		if err == nil {
-			err = store.View(func() (err error) { part, err = readRows(store, q, p); return err })
-		}
+		store := r.db.Store(node.Name, p)
+		err := store.View(func() (err error) { part, err = readRows(store, q, p); return err })
 		if s.serving(id) != w { // then the store may have been wiped
 			err = unavailable()
 		}

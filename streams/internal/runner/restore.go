@@ -19,15 +19,11 @@ import (
 // crowdedPause is how often those who wait for checkpoints look again.
 const crowdedPause = 5 * time.Millisecond
 
-func (s *session) stores(id plan.TaskID) (stores []*state.Store, err error) {
+func (s *session) stores(id plan.TaskID) (stores []*state.Store) {
 	for _, n := range s.env.Pieces[id.Piece].Stores {
-		store, err := s.db.Store(n.Name, id.Partition)
-		if err != nil {
-			return nil, err
-		}
-		stores = append(stores, store)
+		stores = append(stores, s.db.Store(n.Name, id.Partition))
 	}
-	return stores, nil
+	return stores
 }
 
 // A replica brings one store up to date with its changelog.
@@ -40,13 +36,13 @@ type replica struct {
 	warm             atomic.Bool
 }
 
-func (s *session) replicas(id plan.TaskID) ([]*replica, error) {
-	stores, err := s.stores(id)
+func (s *session) replicas(id plan.TaskID) []*replica {
+	stores := s.stores(id)
 	replicas := make([]*replica, len(stores))
 	for i, store := range stores {
 		replicas[i] = &replica{s: s, store: store, at: partition{plan.Changelog(s.App, s.env.Pieces[id.Piece].Stores[i]), id.Partition}}
 	}
-	return replicas, err
+	return replicas
 }
 
 // followAll replays changelogs up to their high watermarks of the moment; the last stable offset would not do, as a
@@ -191,19 +187,17 @@ type standby struct {
 
 func (s *session) startStandby(id plan.TaskID) *standby {
 	ctx, stop := context.WithCancel(s.ctx)
-	replicas, err := s.replicas(id)
+	replicas := s.replicas(id)
 	follower := &standby{replicas: replicas, stop: stop, done: make(chan struct{})}
 	s.spawn(func(context.Context) error {
 		defer close(follower.done)
-		if err == nil {
-			err = followAll(ctx, replicas, func() {
-				s.mu.Lock()
-				defer s.mu.Unlock()
-				if s.warmedUp() {
-					s.group.rejoin.raise()
-				}
-			})
-		}
+		err := followAll(ctx, replicas, func() {
+			s.mu.Lock()
+			defer s.mu.Unlock()
+			if s.warmedUp() {
+				s.group.rejoin.raise()
+			}
+		})
 		if ctx.Err() != nil {
 			return nil
 		}

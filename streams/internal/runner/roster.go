@@ -45,8 +45,7 @@ func (s *session) describe() assign.Member {
 		}
 	}
 	for _, id := range s.env.Tasks() {
-		stores, _ := s.stores(id) // the task that gets a damaged one reports it
-		if slices.ContainsFunc(stores, func(store *state.Store) bool { return !store.Empty() }) {
+		if slices.ContainsFunc(s.stores(id), func(store *state.Store) bool { return !store.Empty() }) {
 			m.Stored = append(m.Stored, id)
 		}
 	}

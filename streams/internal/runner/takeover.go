@@ -18,10 +18,7 @@ import (
 // owner can commit no more, and the changelogs hold all that it did commit.
 func (w *worker) takeOver(ctx context.Context) (start task.Start, err error) {
 	s, inputs := w.s, w.s.inputs(w.id)
-	start = task.Start{ID: w.id, Notify: w.wake.raise}
-	if start.Stores, err = s.stores(w.id); err != nil {
-		return start, err
-	}
+	start = task.Start{ID: w.id, Stores: s.stores(w.id), Notify: w.wake.raise}
 	committed := map[partition]task.Offset{}
 	if w.global {
 		for _, store := range start.Stores {
@@ -73,10 +70,7 @@ func (s *session) stableOffsets(ctx context.Context, inputs []partition) (map[pa
 }
 
 func (w *worker) restore(ctx context.Context) error {
-	replicas, err := w.s.replicas(w.id)
-	if err != nil {
-		return err
-	}
+	replicas := w.s.replicas(w.id)
 	w.mu.Lock()
 	w.replicas, w.restoreStarted = replicas, time.Now()
 	w.mu.Unlock()
