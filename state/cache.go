@@ -56,17 +56,26 @@ func (c *Cache) Warm(hashes []uint32) {
 	}
 }
 
-// Bytes estimates the cache's memory.
-func (c *Cache) Bytes() (n int) {
-	for _, m := range c.maps {
-		n += m.bytes()
+// Bytes estimates the memory of some caches.
+func Bytes(caches ...*Cache) (n int) {
+	for _, c := range caches {
+		for _, m := range c.maps {
+			n += m.bytes()
+		}
 	}
 	return n
 }
 
-// Evict frees about a share, from 0 to 1, of the cache's memory, as far as the store holds its entries.
-func (c *Cache) Evict(share float64) {
-	for _, m := range c.maps {
-		m.evict(int(share*float64(m.bytes())) + 1)
+// Evict frees about a share, from 0 to 1, of the caches' memory, as far as their stores hold the entries.
+// All maps are swept at one pace, so that a busy one keeps more than an idle one.
+func Evict(share float64, caches ...*Cache) {
+	const parts = 32
+	target := int((1 - share) * float64(Bytes(caches...)))
+	for steps := 2 * parts; steps > 0 && Bytes(caches...) >= target; steps-- {
+		for _, c := range caches {
+			for _, m := range c.maps {
+				m.sweep(parts)
+			}
+		}
 	}
 }

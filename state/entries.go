@@ -133,6 +133,24 @@ func (m *entries) edit(key []byte) (*header, bool, error) {
 	return e, existed, nil
 }
 
+// replace is edit for a caller that sets the whole entry, which need not be read from the store.
+func (m *entries) replace(key []byte) (*header, error) {
+	if m.complete || len(key) > MaxKeyBytes {
+		e, _, err := m.edit(key)
+		return e, err
+	}
+	item, id, found := m.table.Upsert(key)
+	e := (*header)(item)
+	if !found {
+		if e.id, e.wake = id, Never; m.cache.store.mayHave(m.storeKey(key)) {
+			e.flags = logged
+		}
+	}
+	e.flags &^= absent
+	m.touch(e)
+	return e, nil
+}
+
 // slot returns the cached entry under key, absent or not, after reading it from the store if need be.
 func (m *entries) slot(key []byte) (*header, error) {
 	if len(key) > MaxKeyBytes {
@@ -315,10 +333,9 @@ func (m *entries) warm(hashes []uint32) { m.table.Warm(hashes, m.reach) }
 
 func (m *entries) bytes() int { return m.table.Bytes() + m.weight + m.wakes.bytes() }
 
-// evict sweeps like a clock: an entry that was used since the last pass gets another round.
-func (m *entries) evict(bytes int) {
-	target := m.bytes() - bytes
-	for steps := 2 * int(m.table.Limit()); steps > 0 && m.bytes() > target; steps-- {
+// sweep moves a clock's hand over a part of the entries. One that was used since its last pass gets another round.
+func (m *entries) sweep(parts int) {
+	for steps := (int(m.table.Limit()) + parts - 1) / parts; steps > 0; steps-- {
 		if m.hand++; m.hand >= m.table.Limit() {
 			m.hand = 0
 		}

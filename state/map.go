@@ -2,6 +2,8 @@ package state
 
 import (
 	"fmt"
+	"reflect"
+	"unsafe"
 
 	"github.com/millrace-io/millrace/internal/typeinfo"
 	"github.com/millrace-io/millrace/serde"
@@ -19,7 +21,7 @@ func NewMap[K comparable, V any](cache *Cache, space Space, keys Keys[K], values
 	m := &Map[K, V]{keys: keys, scratch: newScratch()}
 	m.entries.attach(cache, space, valuesOf(values), keys.describe)
 	if typeinfo.HoldsReferences[V]() {
-		m.entries.weigh = weighDecoded
+		m.entries.followReferences(reflect.TypeFor[V](), unsafe.Offsetof(Entry[V]{}.Value))
 	}
 	return m
 }
@@ -27,8 +29,27 @@ func NewMap[K comparable, V any](cache *Cache, space Space, keys Keys[K], values
 // newScratch returns a buffer that shares no cache line with another task's.
 func newScratch() []byte { return make([]byte, 0, 128) }
 
-// weighDecoded estimates the memory behind a value's strings, slices and maps.
-func weighDecoded(_ *header, encodedBytes int) int { return 2*encodedBytes + 16 }
+// followReferences counts the memory behind a value's strings, or estimates it if the value has slices or maps too.
+// The value lies at an offset in its entry.
+func (m *entries) followReferences(t reflect.Type, offset uintptr) {
+	offsets, only := typeinfo.Strings(t)
+	if !only {
+		m.weigh = func(_ *header, encodedBytes int) int { return 2*encodedBytes + 16 }
+		return
+	}
+	m.weigh = func(e *header, _ int) (bytes int) {
+		for _, at := range offsets {
+			bytes += len(*(*string)(unsafe.Add(unsafe.Pointer(e), offset+at)))
+		}
+		return bytes + bytes/8 + 8 // the allocator rounds up
+	}
+	m.reach = func(entry unsafe.Pointer) int64 { // the others follow the first
+		if s := *(*string)(unsafe.Add(entry, offset+offsets[0])); s != "" {
+			return int64(s[0])
+		}
+		return 0
+	}
+}
 
 func (k Keys[K]) describe(encoded []byte) string {
 	if key, err := k.Decode(encoded); err == nil {
@@ -54,6 +75,15 @@ func (m *Map[K, V]) Edit(key K) (*Entry[V], bool, error) {
 	e, existed, err := m.entries.edit(m.keys.Bytes(key, &m.scratch))
 	return typed[V](e), existed, err
 }
+
+// Replace is Edit for a caller that sets the value and the time, and has no use for a wake time.
+func (m *Map[K, V]) Replace(key K) (*Entry[V], error) {
+	e, err := m.entries.replace(m.keys.Bytes(key, &m.scratch))
+	return typed[V](e), err
+}
+
+// Weigh says that an entry has a new value, of about so many bytes when encoded.
+func (m *Map[K, V]) Weigh(e *Entry[V], bytes int) { m.entries.reweigh(&e.header, bytes) }
 
 // Touch says that an entry from Get was changed.
 func (m *Map[K, V]) Touch(e *Entry[V]) { m.entries.touch(&e.header) }

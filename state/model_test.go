@@ -89,7 +89,7 @@ func (p *partition) disturb() {
 	case n < 300:
 		p.commit()
 	case n < 400:
-		p.cache.Evict(p.Float64() * 2)
+		state.Evict(p.Float64()*2, p.cache)
 	}
 }
 
@@ -171,7 +171,7 @@ func TestEveryEvictedEntryWakesOnceAndInOrder(t *testing.T) {
 				p.seal()
 				p.commit()
 				require.NoError(t, p.db.Checkpoint())
-				p.cache.Evict(1)
+				state.Evict(1, p.cache)
 			}
 			if i == n/2 {
 				p.restart()
@@ -263,7 +263,7 @@ func TestKeysAreListedInOrderWhileRowsChange(t *testing.T) {
 		for round := range 100 {
 			for range p.IntN(30) {
 				key := anyKey()
-				e, _, err := m.Edit(key)
+				e, err := m.Replace(key)
 				require.NoError(t, err)
 				if exists[key] = p.IntN(3) > 0; !exists[key] {
 					m.Delete(e)
@@ -273,6 +273,7 @@ func TestKeysAreListedInOrderWhileRowsChange(t *testing.T) {
 			if p.commit(); round%20 == 19 {
 				require.NoError(t, p.db.Checkpoint())
 			}
+			state.Evict(p.Float64(), p.cache)
 			prefix, from, limit := anyKey()[:24+p.IntN(2)], anyKey(), 1+p.IntN(50)
 			var want [][]byte
 			for _, key := range slices.Sorted(maps.Keys(exists)) {
@@ -303,7 +304,7 @@ func TestNoKeyIsLostWhileAFilterIsBuilt(t *testing.T) {
 				t.Fatalf("key %d: %v, %v", key, e, err)
 			}
 		}
-		p.cache.Evict(2)
+		state.Evict(2, p.cache)
 	}
 }
 

@@ -12,6 +12,7 @@ const readAhead = 8192
 // store at unread or later. Both heaps may hold times that no longer apply: the entry decides.
 type wakes struct {
 	hot     minheap.Heap[bytemap.ID]
+	popped  uint // from hot
 	cold    minheap.Heap[string]
 	unread  dueKey
 	read    int   // how many were last read from there
@@ -99,6 +100,10 @@ func (m *entries) due(now int64) (e *header, at int64, err error) {
 		}
 		switch at {
 		case w.hot.Min():
+			if w.popped++; w.popped%bytemap.WarmBatch == 0 {
+				var ids [bytemap.WarmBatch]bytemap.ID
+				m.table.WarmIDs(w.hot.Upcoming(ids[:]), m.reach)
+			}
 			_, id := w.hot.Pop()
 			if e = m.at(id); e != nil && e.wake == at {
 				e.wake = Never

@@ -108,14 +108,35 @@ func (m *Table) Warm(hashes []uint32, reach func(unsafe.Pointer) int64) {
 			ids[n], n = ID(word)-1, n+1
 		}
 	}
-	for _, id := range ids[:n] {
+	m.warmed = sum + m.warmItems(ids[:n], reach)
+}
+
+func (m *Table) warmItems(ids []ID, reach func(unsafe.Pointer) int64) (sum uint64) {
+	for _, id := range ids {
 		s := m.slot(id)
 		sum += uint64(s.length) + uint64(*(*byte)(unsafe.Add(unsafe.Pointer(s), m.layout.stride-1)))
 	}
-	for i := 0; reach != nil && i < n; i++ {
+	for i := 0; reach != nil && i < len(ids); i++ {
 		sum += uint64(reach(m.slot(ids[i]).item()))
 	}
-	m.warmed = sum
+	return sum
+}
+
+// WarmIDs is Warm for items that are about to be used and perhaps deleted. Some ids may be free.
+func (m *Table) WarmIDs(ids []ID, reach func(unsafe.Pointer) int64) {
+	if m.count < warmFrom {
+		return
+	}
+	var hashes [WarmBatch]uint32
+	m.warmed = m.warmItems(ids, reach)
+	for i, id := range ids {
+		if s := m.slot(id); s.length != 0 {
+			hashes[i] = Hash(m.keyOf(s, id))
+		}
+	}
+	for _, hash := range hashes[:len(ids)] {
+		m.warmed += m.index[hash&uint32(len(m.index)-1)]
+	}
 }
 
 // Find returns the item under key, or nil.

@@ -91,3 +91,12 @@ func (h *Heap[T]) Peek() T {
 	}
 	return h.nodes[0].item
 }
+
+// Upcoming fills items with some that Pop will soon return, as far as they came in order, and returns those.
+func (h *Heap[T]) Upcoming(items []T) []T {
+	items = items[:min(len(items), len(h.run)-h.first)]
+	for i := range items {
+		items[i] = h.run[h.first+i].item
+	}
+	return items
+}

@@ -35,6 +35,28 @@ func Detach[T any]() Copy[T] { return newCopy[T](true) }
 // HoldsReferences reports whether a T can point to other memory, strings included.
 func HoldsReferences[T any]() bool { return planFor(reflect.TypeFor[T](), true) != nil }
 
+// Strings returns where the strings lie in a value, and whether they are all that it points to.
+func Strings(t reflect.Type) (offsets []uintptr, only bool) {
+	switch {
+	case t.Kind() == reflect.String:
+		return []uintptr{0}, true
+	case t == reflect.TypeFor[time.Time]():
+		return nil, true
+	case t.Kind() != reflect.Struct:
+		return nil, planFor(t, true) == nil
+	}
+	for field := range t.Fields() {
+		within, only := Strings(field.Type)
+		if !only {
+			return nil, false
+		}
+		for _, offset := range within {
+			offsets = append(offsets, field.Offset+offset)
+		}
+	}
+	return offsets, true
+}
+
 // IsNil returns the test for a nil pointer, slice or map. No value of another kind passes it.
 func IsNil[T any]() func(T) bool {
 	switch reflect.TypeFor[T]().Kind() {
@@ -92,6 +114,9 @@ func compile(t reflect.Type, detach bool) plan {
 			return func(p unsafe.Pointer, _ int) { *(*string)(p) = strings.Clone(*(*string)(p)) }
 		}
 	case reflect.Struct:
+		if offsets, only := Strings(t); detach && only && len(offsets) > 1 {
+			return cloneTogether(offsets)
+		}
 		if t != reflect.TypeFor[time.Time]() { // its location never changes, and is compared by address
 			return compileStruct(t, detach)
 		}
@@ -111,6 +136,23 @@ func compile(t reflect.Type, detach bool) plan {
 	default:
 	}
 	return nil
+}
+
+// cloneTogether puts a value's strings in one allocation, which is less work for the collector too.
+func cloneTogether(offsets []uintptr) plan {
+	return func(p unsafe.Pointer, _ int) {
+		size := 0
+		for _, at := range offsets {
+			size += len(*(*string)(unsafe.Add(p, at)))
+		}
+		var all strings.Builder
+		all.Grow(size)
+		for _, at := range offsets {
+			s, start := (*string)(unsafe.Add(p, at)), all.Len()
+			all.WriteString(*s)
+			*s = all.String()[start:]
+		}
+	}
 }
 
 func compileStruct(t reflect.Type, detach bool) plan {

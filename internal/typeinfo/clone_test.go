@@ -1,6 +1,7 @@
 package typeinfo
 
 import (
+	"reflect"
 	"testing"
 	"time"
 	"unsafe"
@@ -34,6 +35,10 @@ func TestOnlyDetachCopiesStrings(t *testing.T) {
 	const text = "in a fetched batch"
 	require.Nil(t, Unshare[string]())
 	require.NotSame(t, unsafe.StringData(text), unsafe.StringData(Detach[[]string]().Of([]string{text})[0]))
+	type pair struct{ a, empty, b string }
+	both := Detach[pair]().Of(pair{text[:4], "", text[4:]})
+	require.Equal(t, pair{text[:4], "", text[4:]}, both)
+	require.NotSame(t, unsafe.StringData(text), unsafe.StringData(both.a))
 	require.True(t, HoldsReferences[struct{ s string }]())
 	require.False(t, HoldsReferences[[2]time.Time]())
 }
@@ -42,6 +47,19 @@ func TestACycleIsAPanicAndNoStackOverflow(t *testing.T) {
 	cycle := &tree{}
 	cycle.children = []*tree{cycle}
 	require.Panics(t, func() { Unshare[*tree]().Of(cycle) })
+}
+
+func TestStrings(t *testing.T) {
+	type flat struct {
+		n     int64
+		inner struct{ a, b string }
+		at    time.Time
+	}
+	offsets, only := Strings(reflect.TypeOf(flat{1, struct{ a, b string }{}, time.Time{}}))
+	require.True(t, only)
+	require.Equal(t, []uintptr{8, 8 + unsafe.Sizeof("")}, offsets)
+	_, only = Strings(reflect.TypeFor[tree]())
+	require.False(t, only)
 }
 
 func TestIsNil(t *testing.T) {

@@ -65,14 +65,21 @@ func (t *Table[K, V]) Put(c *flow.Context, key K, change flow.Change[V]) error {
 		}
 		return t.remove(c, key, e)
 	}
-	e, existed, err := t.edit(c, key)
+	e, err := t.replace(c, key)
 	if err != nil {
 		return err
 	}
-	if e.Value, e.Time = t.detach.Of(change.Value), c.Time; !existed {
-		t.rows.Grew(e, recordBytes(c))
-	}
+	e.Value, e.Time = t.detach.Of(change.Value), c.Time
+	t.rows.Weigh(e, recordBytes(c))
 	return t.changed(c, key, e)
+}
+
+func (t *Table[K, V]) replace(c *flow.Context, key K) (*state.Entry[V], error) {
+	if t.ttl == 0 {
+		return t.rows.Replace(key)
+	}
+	e, _, err := t.edit(c, key)
+	return e, err
 }
 
 // recordBytes estimates the size of the current record.

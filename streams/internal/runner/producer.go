@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"sync"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -16,11 +15,6 @@ import (
 
 	"github.com/millrace-io/millrace/internal/batch"
 	"github.com/millrace-io/millrace/streams/internal/task"
-)
-
-const (
-	// maxRequestBytes stays well below Kafka's default limit of 100 MiB, and fillRequestBytes is where a request is full.
-	maxRequestBytes, fillRequestBytes = 64 << 20, 4 << 20
 )
 
 // A producer commits transactions, one at a time. After any failure it is closed: its successor's InitProducerID
@@ -192,112 +186,4 @@ func (p *producer) end(ctx context.Context) error {
 		return err
 	})
 	return cmp.Or(lost, err)
-}
-
-// A backlog is the batches that one partition has yet to acknowledge.
-type backlog struct {
-	partition
-	batches []batch.Batch
-	stamped bool // the first has its sequence number
-	next    int32
-	end     int64
-}
-
-// produce sends each partition's batches in order, all leaders at once. A batch that is sent again keeps its sequence
-// number, so the broker stores it once.
-func (p *producer) produce(ctx context.Context, writes map[partition][]batch.Batch) (map[partition]int64, error) {
-	var backlogs []*backlog
-	for at, batches := range writes {
-		backlogs = append(backlogs, &backlog{partition: at, batches: batches, next: p.sequences[at]})
-	}
-	var changed error
-	err := persist(ctx, func() error {
-		byLeader := map[int32][]*backlog{}
-		for _, b := range backlogs {
-			if leader := p.s.catalog.leader(b.partition); len(b.batches) > 0 {
-				byLeader[leader] = append(byLeader[leader], b)
-			}
-		}
-		var senders sync.WaitGroup
-		errs, i := make([]error, len(byLeader)), 0
-		for leader, own := range byLeader {
-			result := &errs[i]
-			senders.Go(func() { *result = p.send(ctx, leader, own) })
-			i++
-		}
-		senders.Wait()
-		if i := slices.IndexFunc(errs, func(err error) bool { return err != nil && !passing(err) }); i >= 0 {
-			return errs[i]
-		}
-		err := errors.Join(errs...)
-		if err != nil {
-			if changed = p.s.catalog.refresh(ctx); changed != nil {
-				return nil //nolint:nilerr // lost has it
-			}
-		}
-		return err
-	})
-	if err = cmp.Or(changed, err); err != nil {
-		return nil, err
-	}
-	ends := map[partition]int64{}
-	for _, b := range backlogs {
-		p.sequences[b.partition], ends[b.partition] = b.next, b.end
-	}
-	return ends, nil
-}
-
-// send writes to one leader until all is acknowledged or something fails.
-func (p *producer) send(ctx context.Context, leader int32, backlogs []*backlog) error {
-	for len(backlogs) > 0 {
-		req, sent := p.nextRequest(backlogs)
-		resp, err := req.RequestWith(ctx, p.client.Broker(int(leader)))
-		if err != nil {
-			return fmt.Errorf("produce: %w", err)
-		}
-		for _, t := range resp.Topics {
-			topic := p.s.catalog.name(t.Topic, t.TopicID)
-			for _, result := range t.Partitions {
-				b := sent[partition{topic, result.Partition}]
-				delete(sent, partition{topic, result.Partition})
-				if code := kerr.ErrorForCode(result.ErrorCode); code != nil && (err == nil || !passing(code)) {
-					err = fmt.Errorf("write %v: %w %s", partition{topic, result.Partition}, code, *cmp.Or(result.ErrorMessage, new(string)))
-				} else if code == nil && b != nil {
-					b.end, b.batches, b.stamped = result.BaseOffset+int64(b.batches[0].Count()), b.batches[1:], false
-				}
-			}
-		}
-		if err == nil && len(sent) > 0 {
-			err = errors.New("produce: the reply lacks a partition")
-		}
-		if err != nil {
-			return err
-		}
-		backlogs = slices.DeleteFunc(backlogs, func(b *backlog) bool { return len(b.batches) == 0 })
-	}
-	return nil
-}
-
-// nextRequest takes a batch of each partition, which is all that the protocol allows.
-func (p *producer) nextRequest(backlogs []*backlog) (*kmsg.ProduceRequest, map[partition]*backlog) {
-	req := &kmsg.ProduceRequest{TransactionID: &p.s.Instance, Acks: -1, TimeoutMillis: int32(p.s.SessionTimeout.Milliseconds())}
-	sent, topics, size := map[partition]*backlog{}, map[string]int{}, 0
-	for _, b := range backlogs {
-		if size >= fillRequestBytes {
-			break
-		}
-		first := b.batches[0]
-		if !b.stamped {
-			first.SetProducer(p.id, p.epoch, b.next)
-			b.stamped, b.next = true, batch.NextSequence(b.next, first.Count())
-		}
-		i, ok := topics[b.topic]
-		if !ok {
-			i, topics[b.topic] = len(req.Topics), len(req.Topics)
-			req.Topics = append(req.Topics, kmsg.ProduceRequestTopic{Topic: b.topic, TopicID: p.s.catalog.get(b.topic).ID})
-		}
-		req.Topics[i].Partitions = append(req.Topics[i].Partitions, kmsg.ProduceRequestTopicPartition{Partition: b.index, Records: first})
-		sent[b.partition], size = b, size+len(first)
-	}
-	return req, sent
 }

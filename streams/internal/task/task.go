@@ -199,9 +199,7 @@ func (t *Task) Interrupt() { t.c.Interrupted.Store(true) }
 // Bytes estimates the memory of the task's caches.
 func (t *Task) Bytes() (n int) {
 	_ = t.guarded(func() error { // nothing in it fails
-		for _, cache := range t.caches {
-			n += cache.Bytes()
-		}
+		n = state.Bytes(t.caches...)
 		return nil
 	})
 	return n
@@ -210,9 +208,7 @@ func (t *Task) Bytes() (n int) {
 // Evict frees about a share of the caches' memory, as far as their entries are committed.
 func (t *Task) Evict(share float64) {
 	_ = t.guarded(func() error { // nothing in it fails
-		for _, cache := range t.caches {
-			cache.Evict(share)
-		}
+		state.Evict(share, t.caches...)
 		return nil
 	})
 }
