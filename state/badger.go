@@ -8,6 +8,7 @@ import (
 	"hash/crc32"
 	"os"
 	"runtime/debug"
+	"slices"
 
 	"github.com/dgraph-io/badger/v4/options"
 	"github.com/dgraph-io/badger/v4/table"
@@ -147,15 +148,21 @@ type fileWriter struct {
 	files     []*file
 	err       error
 
-	builder *table.Builder
-	bytes   int
-	key     []byte
+	builder   *table.Builder
+	memory    *z.AllocatorPool
+	bytes     int
+	key, data []byte
 }
 
 // add keeps neither slice.
 func (w *fileWriter) add(key, value []byte, deleted bool) {
 	if w.builder == nil {
-		w.builder = table.NewTableBuilder(tableOptions)
+		if w.memory == nil {
+			w.memory = z.NewAllocatorPool(1)
+		}
+		settings := tableOptions
+		settings.AllocPool = w.memory
+		w.builder = table.NewTableBuilder(settings)
 	}
 	v := y.ValueStruct{Value: value}
 	if w.key = append(append(w.key[:0], key...), versionSuffix...); deleted {
@@ -171,7 +178,9 @@ func (w *fileWriter) endFile() {
 	if w.builder == nil {
 		return
 	}
-	data := w.builder.Finish()
+	built := w.builder.Done()
+	w.data = slices.Grow(w.data[:0], built.Size)
+	data := w.data[:built.Copy(w.data[:built.Size])]
 	w.builder.Close()
 	if w.builder, w.bytes = nil, 0; w.err == nil {
 		f := &file{ID: w.disk.newID(), Size: int64(len(data)), Footer: footerSum(data)}
@@ -184,7 +193,8 @@ func (w *fileWriter) endFile() {
 // finish returns the files, or after any failure removes them.
 func (w *fileWriter) finish(err error) ([]*file, error) {
 	w.err = cmp.Or(w.err, err)
-	if w.endFile(); w.err == nil {
+	w.endFile()
+	if w.memory.Release(); w.err == nil {
 		return w.files, nil
 	}
 	for _, f := range w.files {

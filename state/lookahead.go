@@ -29,9 +29,12 @@ func (l *Lookahead) Hashes() []uint32 {
 	return l.hashes[:l.count]
 }
 
+// Empty reports whether all the records were taken.
+func (l *Lookahead) Empty() bool { return l.next == l.count }
+
 // Next returns the next record, or nil.
 func (l *Lookahead) Next() *batch.Record {
-	if l.next == l.count {
+	if l.Empty() {
 		return nil
 	}
 	l.next++

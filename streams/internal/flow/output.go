@@ -18,6 +18,8 @@ const (
 	batchBytes = 512 << 10
 	// An epoch's last records are left uncompressed below looseBytes, for Coalesce to join with other tasks'.
 	looseBytes = 64 << 10
+	// A topic with over widePartitions has as many tasks, which cannot each keep a place for every one between epochs.
+	widePartitions = 100
 	// recordOverhead bounds a record's framing.
 	recordOverhead = 32
 )
@@ -49,7 +51,7 @@ var (
 
 // NewOutput returns the output to a topic that takes batches of up to maxBatchBytes.
 func NewOutput(c *Context, topic string, partitions int32, maxBatchBytes int) *Output {
-	return &Output{Topic: topic, Partitions: partitions, c: c, maxBytes: maxBatchBytes - batch.HeaderSize, parts: make([]*part, partitions)}
+	return &Output{Topic: topic, Partitions: partitions, c: c, maxBytes: maxBatchBytes - batch.HeaderSize}
 }
 
 // Send adds a record. It keeps none of the slices.
@@ -58,6 +60,9 @@ func (o *Output) Send(partition int32, time int64, key, value []byte, headers ba
 	if size > o.maxBytes {
 		return o.c.Oversized(o.Topic, key, value, fmt.Errorf("%w: a record of %d bytes is over the limit of %d of topic %s; make it smaller, or raise the topic's max.message.bytes",
 			ErrTooLarge, size, o.maxBytes, o.Topic))
+	}
+	if o.parts == nil {
+		o.parts = make([]*part, o.Partitions)
 	}
 	p := o.parts[partition]
 	if p == nil {
@@ -94,7 +99,9 @@ func (o *Output) Drain(take func(partition int32, batches []batch.Batch)) {
 		p.batches, o.parts[partition] = nil, nil
 		parts.Put(p)
 	}
-	o.used = o.used[:0]
+	if o.used = o.used[:0]; o.Partitions > widePartitions {
+		o.parts, o.used = nil, nil
+	}
 }
 
 // Coalesce joins and compresses runs of small batches: a partition takes one batch for each round trip.

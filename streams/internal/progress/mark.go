@@ -78,11 +78,12 @@ func readMark(f *state.Fields) Mark {
 	for n := f.Count(); n > 0 && f.Err == nil; n-- {
 		g := Group{Report: Report{Reading{Time: f.Int(), Idle: f.Int() != 0}, f.Int()}}
 		task := int32(0)
-		for range f.Count() {
+		g.Tasks = make([]int32, f.Count())
+		for i := range g.Tasks {
 			if task += int32(f.Int()); task < 0 {
 				f.Err = errors.New("a mark names a negative task")
 			}
-			g.Tasks = append(g.Tasks, task)
+			g.Tasks[i] = task
 		}
 		m.Groups = append(m.Groups, g)
 	}

@@ -172,25 +172,13 @@ func (c *catalog) list(ctx context.Context, at boundary, partitions ...partition
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	return offsets, persist(ctx, func() error {
-		req := kmsg.NewPtrListOffsetsRequest()
-		req.IsolationLevel = at.isolation
-		for topic, indexes := range byTopic(partitions) {
-			t := kmsg.ListOffsetsRequestTopic{Topic: topic}
-			for _, index := range indexes {
-				t.Partitions = append(t.Partitions, kmsg.ListOffsetsRequestTopicPartition{Partition: index, CurrentLeaderEpoch: -1, Timestamp: at.timestamp})
-			}
-			req.Topics = append(req.Topics, t)
+		byLeader := map[int32][]partition{}
+		for _, p := range partitions {
+			byLeader[c.leader(p)] = append(byLeader[c.leader(p)], p)
 		}
-		resp, err := req.RequestWith(ctx, c.client)
-		if err != nil {
-			return fmt.Errorf("list offsets: %w", err)
-		}
-		for _, t := range resp.Topics {
-			for _, p := range t.Partitions {
-				if err := kerr.ErrorForCode(p.ErrorCode); err != nil {
-					return fmt.Errorf("list offsets of %v: %w", partition{t.Topic, p.Partition}, err)
-				}
-				offsets[partition{t.Topic, p.Partition}] = p.Offset
+		for leader, own := range byLeader {
+			if err := c.listFrom(ctx, leader, at, own, offsets); err != nil {
+				return cmp.Or(c.refresh(ctx), err)
 			}
 		}
 		if len(offsets) < len(partitions) {
@@ -198,6 +186,32 @@ func (c *catalog) list(ctx context.Context, at boundary, partitions ...partition
 		}
 		return nil
 	})
+}
+
+// listFrom names the broker, or the client would ask for the whole topic's leaders once for each of a thousand tasks.
+func (c *catalog) listFrom(ctx context.Context, leader int32, at boundary, partitions []partition, offsets map[partition]int64) error {
+	req := kmsg.NewPtrListOffsetsRequest()
+	req.IsolationLevel = at.isolation
+	for topic, indexes := range byTopic(partitions) {
+		t := kmsg.ListOffsetsRequestTopic{Topic: topic}
+		for _, index := range indexes {
+			t.Partitions = append(t.Partitions, kmsg.ListOffsetsRequestTopicPartition{Partition: index, CurrentLeaderEpoch: -1, Timestamp: at.timestamp})
+		}
+		req.Topics = append(req.Topics, t)
+	}
+	resp, err := req.RequestWith(ctx, c.client.Broker(int(leader)))
+	if err != nil {
+		return fmt.Errorf("list offsets: %w", err)
+	}
+	for _, t := range resp.Topics {
+		for _, p := range t.Partitions {
+			if err := kerr.ErrorForCode(p.ErrorCode); err != nil {
+				return fmt.Errorf("list offsets of %v: %w", partition{t.Topic, p.Partition}, err)
+			}
+			offsets[partition{t.Topic, p.Partition}] = p.Offset
+		}
+	}
+	return nil
 }
 
 // committed returns a group's offsets, once no transaction is open on them. Partitions without one are left out.

@@ -22,6 +22,8 @@ const (
 	// idleWait is a fetch's wait when it covers every partition, and busyWait when some may soon want to join in.
 	idleWait, busyWait = 500 * time.Millisecond, 5 * time.Millisecond
 	partitionBytes     = 2 << 20
+	// The readers of over crowdedFetch partitions take turns.
+	crowdedFetch = 16
 )
 
 // errDiverged means that the log lost records that were read, as after an unclean leader election.
@@ -271,7 +273,7 @@ type fetched struct {
 // fetch sends a request and hands its reply to the cursors. It returns a passing error of any partition too.
 func (f *fetcher) fetch(ctx context.Context, broker int32, loop *fetchLoop, req *kmsg.FetchRequest, cursors []*cursor) error {
 	resp, err := req.RequestWith(ctx, f.s.client.Broker(int(broker)))
-	results := map[*cursor]fetched{}
+	results, crowd := map[*cursor]fetched{}, len(cursors) > crowdedFetch
 	if err == nil {
 		err = kerr.ErrorForCode(resp.ErrorCode)
 		asked := map[partition]*cursor{}
@@ -282,6 +284,9 @@ func (f *fetcher) fetch(ctx context.Context, broker int32, loop *fetchLoop, req 
 			topic := f.s.catalog.name(t.Topic, t.TopicID)
 			for i := range t.Partitions {
 				if c := asked[partition{topic, t.Partitions[i].Partition}]; c != nil {
+					if p := &t.Partitions[i]; c.shared || crowd { // or what waits its turn would pin the whole reply
+						p.RecordBatches = bytes.Clone(p.RecordBatches)
+					}
 					results[c] = read(c, &t.Partitions[i]) // only this loop moves a cursor in flight
 				}
 			}
@@ -327,9 +332,6 @@ func read(c *cursor, p *kmsg.FetchResponseTopicPartition) fetched {
 		}
 	}
 	data, aborted, open := p.RecordBatches, p.AbortedTransactions, map[int64]bool{}
-	if c.shared {
-		data = bytes.Clone(data)
-	}
 	slices.SortFunc(aborted, func(a, b kmsg.FetchResponseTopicPartitionAbortedTransaction) int {
 		return cmp.Compare(a.FirstOffset, b.FirstOffset)
 	})

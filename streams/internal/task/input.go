@@ -1,6 +1,7 @@
 package task
 
 import (
+	"bytes"
 	"cmp"
 	"errors"
 	"fmt"
@@ -199,6 +200,9 @@ func (t *Task) peek(in *input) error {
 		if in.head.Record = *next; in.head.Offset < in.at.Next {
 			continue
 		}
+		if in.ahead.Empty() && len(in.queue) == 0 && in.records.Unread() == 0 { // or what steps keep of the last record would pin its batch
+			in.head.Key, in.head.Value, in.head.Headers = bytes.Clone(next.Key), bytes.Clone(next.Value), bytes.Clone(next.Headers)
+		}
 		if in.at.Next = min(in.head.Offset, in.at.End); in.finished() {
 			in.changed = true
 			break
@@ -208,7 +212,15 @@ func (t *Task) peek(in *input) error {
 			return err
 		}
 	}
+	in.letGo()
 	return nil
+}
+
+// letGo drops the last batch.
+func (in *input) letGo() {
+	if in.records.Body() != nil {
+		in.records, in.ahead, in.head.Record, in.queue, in.buffered = batch.Reader{}, state.Lookahead{}, batch.Record{}, nil, 0
+	}
 }
 
 // readAhead takes the next few records, and warms their keys' state. That finds it where a key's bytes are as stores
@@ -233,9 +245,7 @@ func (t *Task) unpack(in *input) (more bool, err error) {
 		if next := min(in.fed.Next, in.at.End); next > in.at.Next {
 			in.at.Next, in.at.LeaderEpoch, in.changed = next, in.fed.LeaderEpoch, true
 		}
-		if in.records.Body() != nil { // let go of the last batch
-			in.records, in.ahead, in.head.Record = batch.Reader{}, state.Lookahead{}, batch.Record{}
-		}
+		in.letGo()
 		return false, nil
 	}
 	if err == nil {
