@@ -70,6 +70,15 @@ func (m *Map[K, V]) Get(key K) (*Entry[V], error) {
 	return typed[V](e), err
 }
 
+// Peek returns a key's value if the cache alone can tell. It changes nothing, so several goroutines may call it at once.
+func (m *Map[K, V]) Peek(key K, scratch *[]byte) (value V, ok, known bool) {
+	item, _ := m.entries.table.Find(m.keys.Bytes(key, scratch))
+	if e := (*Entry[V])(item); e != nil {
+		return e.Value, !e.Deleted(), true
+	}
+	return value, false, m.entries.complete
+}
+
 // Edit returns a key's entry for changing, and whether it existed. A new one is zero.
 func (m *Map[K, V]) Edit(key K) (*Entry[V], bool, error) {
 	e, existed, err := m.entries.edit(m.keys.Bytes(key, &m.scratch))

@@ -85,6 +85,9 @@ type View[K, V any] struct {
 	// Get returns the key's value, which the caller must not change, and the time of that. A versioned table answers
 	// as of c.Time.
 	Get func(c *Context, key K) (value V, time int64, ok bool, err error)
+	// Peek is Get for several goroutines at once, each with its own scratch. Only a table with a store has it, and it
+	// knows only what is cached.
+	Peek func(key K, scratch *[]byte) (value V, ok, known bool)
 }
 
 // ViewOf returns the view of a step's table.
@@ -100,7 +103,7 @@ func ViewOf[K, V any](b *Builder, step int) *View[K, V] {
 
 // Globals are the tables that all of a process's tasks read. The tasks that fill them hold the lock as they work.
 type Globals struct {
-	sync.Mutex
+	sync.RWMutex
 	Views map[int]any // by step
 }
 

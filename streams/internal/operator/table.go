@@ -39,7 +39,7 @@ func NewTable[K comparable, V any](b *flow.Builder, s Storage[K, V]) *Table[K, V
 	if t.latest {
 		t.rows.ReportDeletes()
 	}
-	flow.ViewOf[K, V](b, b.ID).Get = t.get
+	*flow.ViewOf[K, V](b, b.ID) = flow.View[K, V]{Get: t.get, Peek: t.rows.Peek}
 	b.Step = t
 	return t
 }

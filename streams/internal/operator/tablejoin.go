@@ -41,12 +41,20 @@ func ByKey[K comparable, V, T any](b *flow.Builder, table int) func(*flow.Contex
 
 // Globally finds a row of a global table. Its rows are replaced and never changed, so they can be read without the lock.
 func Globally[K, G comparable, V, T any](b *flow.Builder, table int, keyOf func(V) G) func(*flow.Context, K, V) (T, bool, error) {
-	globals := b.Globals
+	globals, scratch := b.Globals, make([]byte, 0, 128)
+	var view *flow.View[G, T]
 	return func(c *flow.Context, _ K, value V) (T, bool, error) {
 		key := keyOf(value)
+		if globals.RLock(); view == nil {
+			view = globals.Views[table].(*flow.View[G, T])
+		}
+		row, ok, known := view.Peek(key, &scratch)
+		if globals.RUnlock(); known {
+			return row, ok, nil
+		}
 		globals.Lock()
 		defer globals.Unlock()
-		row, _, ok, err := globals.Views[table].(*flow.View[G, T]).Get(c, key)
+		row, _, ok, err := view.Get(c, key)
 		return row, ok, err
 	}
 }
