@@ -117,7 +117,7 @@ func (f *feed) drain(ctx context.Context, instances []*process) (result, error) 
 	}
 	if records := float64(f.sent - warm.input); faults == 0 && finish.at.After(warm.at) {
 		res.RecordsPerSecond = math.Round(records / finish.at.Sub(warm.at).Seconds())
-		res.CPUMicrosPerRecord = math.Round(1e8*(finish.cpu-warm.cpu)/records) / 100
+		res.CPUMicrosPerRecord = math.Round(1e9*(finish.cpu-warm.cpu)/records) / 1000
 	}
 	return res, nil
 }
