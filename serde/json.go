@@ -2,6 +2,7 @@ package serde
 
 import (
 	"bytes"
+	"encoding/binary"
 	stdjson "encoding/json"
 	"errors"
 	"fmt"
@@ -120,22 +121,24 @@ func (c *jsonCodec[T]) Decode(data []byte) (T, error) {
 }
 
 // hasLongInteger looks for 20 digits in a row, which the fast decoder can wrap around into an integer without an
-// error. It reads backwards from where such a run would end, and so skips most bytes.
+// error. Such a run covers one of the words that it tests, so it skips most bytes.
 func hasLongInteger(data []byte) bool {
-	const digits = 20
-	for end := digits - 1; end < len(data); {
-		i := end
-		for i > end-digits && data[i]-'0' <= 9 {
-			i--
+	const digits, word, highHalves, threes = 20, 8, 0xf0f0f0f0f0f0f0f0, 0x3030303030303030
+	for at := 0; at+word <= len(data); at += digits - word + 1 {
+		if binary.LittleEndian.Uint64(data[at:])&highHalves != threes {
+			continue
 		}
-		switch {
-		case i > end-digits:
-			end = i + digits
-		case i >= 0 && data[i] == '.': // a fraction
-			end += digits + 1
-		default:
+		start, end := at, at
+		for start > 0 && data[start-1]-'0' <= 9 {
+			start--
+		}
+		for end < len(data) && data[end]-'0' <= 9 {
+			end++
+		}
+		if end-start >= digits && (start == 0 || data[start-1] != '.') { // a fraction may be long
 			return true
 		}
+		at = max(at, end-word)
 	}
 	return false
 }

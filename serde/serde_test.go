@@ -166,6 +166,16 @@ func TestJSONEncodesAsTheStandardLibraryDoes(t *testing.T) {
 }
 
 // FuzzJSON holds the decoder to the standard library's verdicts and values.
+func TestAnIntegerThatOverflowsIsRefusedWhereverItLies(t *testing.T) {
+	codec := serde.JSON[[]int64]().Codec(serde.Site{})
+	for spaces := range 30 {
+		for _, before := range []string{"", "1234567890123456789,", "12345678,1,"} {
+			_, err := codec.Decode([]byte("[" + before + strings.Repeat(" ", spaces) + "30000000000000000000]"))
+			require.Error(t, err)
+		}
+	}
+}
+
 func FuzzJSON(f *testing.F) {
 	for _, seed := range []string{
 		`{"id":1,"name":"a\u00e9\n","tags":["x"],"attrs":{"k":2},"blob":"AQ==","maybe":null,"other":[{}]} `,
