@@ -29,7 +29,7 @@ func startRelay(ctx context.Context, broker string, delay time.Duration) (string
 
 // relay holds each reply back for the delay, without holding up the requests behind it.
 func relay(client net.Conn, address string, delay time.Duration) {
-	defer client.Close() //nolint:errcheck // nobody is left to tell
+	defer client.Close()
 	broker, err := net.Dial("tcp", address)
 	if err != nil {
 		return
@@ -40,7 +40,7 @@ func relay(client net.Conn, address string, delay time.Duration) {
 	}
 	asked, replies := make(chan [8]byte, 1000), make(chan reply, 1000)
 	go func() {
-		defer broker.Close() //nolint:errcheck // likewise
+		defer broker.Close()
 		defer close(asked)
 		var start [8]byte // the length, the key and the version
 		for _, err := io.ReadFull(client, start[:]); err == nil; _, err = io.ReadFull(client, start[:]) {
