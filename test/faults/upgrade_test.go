@@ -94,6 +94,28 @@ func TestARepartitionTopicCannotGoWithUnreadRecords(t *testing.T) {
 	require.Equal(t, []string{"k=v"}, s.read("out"))
 }
 
+func TestASortedTopicIsDrainedBeforeItsOrderIsGivenUp(t *testing.T) {
+	s := newSite(t)
+	sorted := version(func(_ *streams.Topology, in stream) {
+		streams.TryMap(in.Repartition("moved", 0).Dedupe("once", time.Second), func(v string) (string, error) {
+			if v == "bad" {
+				return "", errors.New("not this one")
+			}
+			return v, nil
+		}).To(out)
+	})
+	plain := version(func(_ *streams.Topology, in stream) { in.Repartition("moved", 0).To(out) })
+	s.send("in", "a=bad", "b=v")
+	stopped := s.drain(sorted)
+	require.ErrorContains(t, stopped, "not this one")
+	require.ErrorContains(t, s.drain(plain), "-drain first")
+	s.skip(stopped)
+	require.NoError(t, s.drain(sorted))
+	require.NoError(t, s.drain(plain))
+	require.Equal(t, []string{"b=v"}, s.read("out"))
+	require.Len(t, s.letters(), 1)
+}
+
 func keeping[A any](values serde.Serde[A]) *streams.Topology {
 	return version(func(_ *streams.Topology, in stream) {
 		streams.Aggregate(in, "kept", streams.Fold(func(a A, _ string) A { return a })).WithSerde(values)

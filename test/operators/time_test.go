@@ -1,6 +1,8 @@
 package operators
 
 import (
+	"strconv"
+	"strings"
 	"testing"
 	"time"
 
@@ -42,6 +44,28 @@ func TestAStalledPartitionIsNeverIdle(t *testing.T) {
 	r.Advance(time.Minute)
 	require.Equal(t, []string{"a=0-10:1"}, r.results())
 	require.Empty(t, r.DeadLetters())
+}
+
+// There are enough of them to fill many rows of the store.
+func TestRecordsWaitForASlowerSenderThroughRestarts(t *testing.T) {
+	r := start(t, 2, func(top topology) {
+		last := streams.ToTable(streams.KeyBy(lefts.Stream(top), func(string) string { return "all" }), "last")
+		streams.Map(last.Changes(), strings.TrimSpace).To(output)
+	})
+	resume := r.left.Stall(0)
+	var want []string
+	for burst := range 4 {
+		r.Together(func() {
+			for i := 50 * burst; i < 50*burst+50; i++ {
+				want = append(want, strconv.Itoa(i))
+				r.left.Partition(int32(i%2)).At(second(1).Add(time.Duration(i)*time.Millisecond)).Send("", want[i]+strings.Repeat(" ", i*i))
+			}
+		})
+		r.Restart()
+	}
+	require.Empty(t, r.out.Values())
+	resume()
+	require.Equal(t, want, r.out.Values())
 }
 
 func TestASilentPartitionHoldsTimeUntilItIsIdle(t *testing.T) {

@@ -125,7 +125,10 @@ func (m *Marks) Trail(now int64, end func(topic string, partition int32) int64) 
 		if topic.untrailed = false; len(topic.written) == 0 {
 			continue
 		}
-		behind := topic.noteArrivals(end)
+		if len(topic.waiting) == 0 { // or under steady load some task would always be behind
+			topic.noteArrivals(end)
+		}
+		behind := topic.behind()
 		mark := progress.Summarize(topic.reports, now).Append(flow.MarkEnvelope())
 		for _, partition := range slices.Sorted(maps.Keys(topic.written)) {
 			writes = append(writes, topic.write(partition, mark, now))
@@ -138,9 +141,8 @@ func (m *Marks) Trail(now int64, end func(topic string, partition int32) int64) 
 	return writes
 }
 
-// noteArrivals takes back the word of tasks that had caught up and have had input since, and reports whether any
-// task is behind. Their next epochs say more.
-func (t *marked) noteArrivals(end func(topic string, partition int32) int64) (behind bool) {
+// noteArrivals takes back the word of tasks that had caught up and have had input since. Their next epochs say more.
+func (t *marked) noteArrivals(end func(topic string, partition int32) int64) {
 	for task, report := range t.reports {
 		if slices.ContainsFunc(t.offsets[task], func(o Offset) bool {
 			return slices.Contains(t.feeders, o.Topic) && o.Next < min(o.End, end(o.Topic, o.Partition))
@@ -148,7 +150,14 @@ func (t *marked) noteArrivals(end func(topic string, partition int32) int64) (be
 			report.Next = report.Time
 			t.reports[task] = report
 		}
-		behind = behind || report.Next != flow.Never
 	}
-	return behind
+}
+
+func (t *marked) behind() bool {
+	for _, report := range t.reports {
+		if report.Next != flow.Never {
+			return true
+		}
+	}
+	return false
 }
