@@ -61,9 +61,6 @@ func (k Keys[K]) describe(encoded []byte) string {
 // Describe shows a key in a message: quoted, so that it stays text, and cut short.
 func Describe(key any) string { return fmt.Sprintf("%.200q", fmt.Sprint(key)) }
 
-// NextWake returns a time at or before the first wake time, or [Never].
-func (m *Map[K, V]) NextWake() (int64, error) { return m.entries.nextWake() }
-
 // Get returns a key's entry for reading, or nil.
 func (m *Map[K, V]) Get(key K) (*Entry[V], error) {
 	e, err := m.entries.find(m.keys.Bytes(key, &m.scratch))
@@ -93,9 +90,6 @@ func (m *Map[K, V]) Replace(key K) (*Entry[V], error) {
 
 // Weigh says that an entry has a new value, of about so many bytes when encoded.
 func (m *Map[K, V]) Weigh(e *Entry[V], bytes int) { m.entries.reweigh(&e.header, bytes) }
-
-// Touch says that an entry from Get was changed.
-func (m *Map[K, V]) Touch(e *Entry[V]) { m.entries.touch(&e.header) }
 
 // Grew says that an entry took in about so many bytes. The estimate stands until the entry is next encoded.
 func (m *Map[K, V]) Grew(e *Entry[V], bytes int) {

@@ -100,6 +100,9 @@ func (s *Series[K, V]) Due(now int64) (rows Rows[K, V], at int64, err error) {
 	return Rows[K, V]{s, typed[page[V]](head)}, at, err
 }
 
+// NextWake returns a time at or before the first wake time, or [Never].
+func (s *Series[K, V]) NextWake() (int64, error) { return s.heads.nextWake() }
+
 // Empty reports whether the key has no rows.
 func (r *Rows[K, V]) Empty() bool { return r.head == nil }
 

@@ -3,6 +3,7 @@ package properties
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"slices"
 	"strconv"
 	"testing"
@@ -87,5 +88,46 @@ func TestTimersFireBetweenTheSameRecords(t *testing.T) {
 		delete(got, "pad")
 		delete(want, "pad")
 		require.Equal(w, want, got)
+	})
+}
+
+// alarms sets, moves and cancels timers of many names.
+type alarms struct{}
+
+func alarmOf(e event) (name string, at int64, cancelled bool) {
+	return fmt.Sprint(e.ID * e.ID % 67), 1_500_000 + int64(e.ID*7919%50), e.ID%6 == 0
+}
+
+func (alarms) OnRecord(k *streams.Keyed[string, int, string], e event) error {
+	if name, at, cancelled := alarmOf(e); cancelled {
+		k.CancelTimer(name)
+	} else {
+		k.SetTimer(name, time.UnixMilli(at))
+	}
+	return nil
+}
+
+func (alarms) OnTimer(k *streams.Keyed[string, int, string], timer streams.Timer) error {
+	k.Emit(fmt.Sprint(timer.At.UnixMilli(), " ", timer.Name))
+	return nil
+}
+
+func TestManyTimersOfOneKey(t *testing.T) {
+	forEachSeed(t, func(w *world) {
+		w.keys = 1 + w.IntN(2)
+		streams.Process(w.inOrder(10), "alarms", alarms{}).To(texts)
+		w.finish()
+		got := history(w, texts)
+		for key, events := range w.byKey() {
+			set := map[string]string{}
+			for _, e := range events {
+				name, at, cancelled := alarmOf(e)
+				if set[name] = fmt.Sprint(at, " ", name); cancelled {
+					delete(set, name)
+				}
+			}
+			require.Equal(w, slices.Sorted(maps.Values(set)), sorted(got[key]))
+			require.True(w, slices.IsSortedFunc(got[key], func(a, b string) int { return cmp.Compare(a[:7], b[:7]) }))
+		}
 	})
 }

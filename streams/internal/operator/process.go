@@ -2,36 +2,12 @@ package operator
 
 import (
 	"cmp"
-	"encoding/binary"
-	"slices"
-	"strings"
+	"unsafe"
 
 	"github.com/millrace-io/millrace/internal/typeinfo"
 	"github.com/millrace-io/millrace/state"
 	"github.com/millrace-io/millrace/streams/internal/flow"
 )
-
-// A Timer is a named time of one key.
-type Timer struct {
-	Name string
-	At   int64
-}
-
-var timerLists = codec[[]Timer]{
-	func(dst []byte, timers []Timer) ([]byte, error) {
-		for _, t := range timers {
-			dst = state.AppendBytes(binary.AppendVarint(dst, t.At), append([]byte{}, t.Name...))
-		}
-		return dst, nil
-	},
-	func(data []byte) (timers []Timer, err error) {
-		f := state.Fields{Rest: data}
-		for len(f.Rest) > 0 {
-			timers = append(timers, Timer{At: f.Int(), Name: string(f.Bytes())})
-		}
-		return timers, f.Err
-	},
-}
 
 // A Process runs user code with state and timers for each key. Its exported methods are for that code, and act on the
 // key of the current call; their first failure ends the call.
@@ -44,7 +20,9 @@ type Process[K comparable, S, R any] struct {
 	clock   *flow.Clock
 	ttl     int64
 	states  *state.Map[K, S]
-	timers  [2]*state.Map[K, []Timer] // by event time, and by the wall clock
+	keys    state.Keys[K]
+	scratch []byte
+	timers  [2]*timers // by event time, and by the wall clock
 	onTimer func(t Timer, wall bool) error
 	out     flow.Emit[K, R]
 	unshare typeinfo.Copy[R]
@@ -61,8 +39,8 @@ func NewProcess[K comparable, S, R any](b *flow.Builder, s Storage[K, S], onTime
 	p := &Process[K, S, R]{
 		Context: b.Context, id: b.ID, clock: b.Clock, ttl: s.TTL, onTimer: onTimer,
 		states: state.NewMap(b.Cache, 1, s.Keys, s.Values.Codec(b.StoreSite())),
-		timers: [2]*state.Map[K, []Timer]{state.NewMap[K, []Timer](b.Cache, 2, s.Keys, timerLists), state.NewMap[K, []Timer](b.Cache, 3, s.Keys, timerLists)},
-		out:    flow.Outlet[K, R](b, 0), unshare: typeinfo.Unshare[R](), grows: typeinfo.HoldsReferences[S](),
+		keys:   s.Keys, timers: [2]*timers{newTimers(b.Cache, 2), newTimers(b.Cache, 5)},
+		out: flow.Outlet[K, R](b, 0), unshare: typeinfo.Unshare[R](), grows: typeinfo.HoldsReferences[S](),
 	}
 	b.Step = p
 	return p
@@ -154,25 +132,7 @@ func (p *Process[K, S, R]) Emit(result R) {
 
 // SetTimer sets a timer, in place of any of that name on the same clock.
 func (p *Process[K, S, R]) SetTimer(t Timer, wall bool) {
-	timers := p.timers[number(wall)]
-	e, _, err := timers.Edit(p.Key)
-	if err != nil {
-		p.fail(err)
-		return
-	}
-	if i := slices.IndexFunc(e.Value, func(other Timer) bool { return other.Name == t.Name }); i >= 0 {
-		t.Name = e.Value[i].Name
-		e.Value = slices.Delete(e.Value, i, i+1)
-	} else {
-		t.Name = strings.Clone(t.Name)
-		timers.Grew(e, len(t.Name)+32)
-	}
-	i := len(e.Value)
-	for i > 0 && e.Value[i-1].At > t.At {
-		i--
-	}
-	e.Value = slices.Insert(e.Value, i, t)
-	timers.WakeBy(e, t.At)
+	p.fail(p.timers[number(wall)].set(p.encodedKey(), t))
 	switch c := p.Context; {
 	case wall:
 		c.WakeAt = min(c.WakeAt, t.At)
@@ -186,23 +146,14 @@ func (p *Process[K, S, R]) SetTimer(t Timer, wall bool) {
 // CancelTimer removes the timers of a name.
 func (p *Process[K, S, R]) CancelTimer(name string) {
 	for _, timers := range p.timers {
-		e, err := timers.Get(p.Key)
-		if p.fail(err); e == nil {
-			continue
-		}
-		if i := slices.IndexFunc(e.Value, func(t Timer) bool { return t.Name == name }); i >= 0 {
-			removeTimer(timers, e, i)
-		}
+		p.fail(timers.cancel(p.encodedKey(), name))
 	}
 }
 
-func removeTimer[K comparable](timers *state.Map[K, []Timer], e *state.Entry[[]Timer], i int) {
-	if e.Value = slices.Delete(e.Value, i, i+1); len(e.Value) == 0 {
-		timers.Delete(e)
-		return
-	}
-	timers.Touch(e)
-	timers.WakeBy(e, e.Value[0].At)
+// encodedKey is good until the next call.
+func (p *Process[K, S, R]) encodedKey() string {
+	key := p.keys.Bytes(p.Key, &p.scratch)
+	return unsafe.String(unsafe.SliceData(key), len(key))
 }
 
 // Advance fires timers, and then deletes the state whose time to live is over.
@@ -215,7 +166,7 @@ func (p *Process[K, S, R]) Advance(c *flow.Context) error {
 		return err
 	}
 	c.Subject = nil
-	next, err := p.timers[1].NextWake()
+	next, err := p.timers[1].byTime.NextWake()
 	if err != nil {
 		return err
 	}
@@ -227,22 +178,15 @@ func (p *Process[K, S, R]) Advance(c *flow.Context) error {
 }
 
 func (p *Process[K, S, R]) fire(c *flow.Context, wall bool, now int64) error {
-	timers := p.timers[number(wall)]
 	for !c.Yield() {
-		e, at, err := timers.Due(now)
-		if e == nil {
+		encoded, t, err := p.timers[number(wall)].due(now)
+		if err != nil || t.At == flow.Never {
 			return err
 		}
-		t := e.Value[0]
-		if t.At > at {
-			timers.WakeBy(e, t.At)
-			continue
-		}
-		key, err := timers.Key(e)
+		key, err := p.keys.Decode([]byte(encoded))
 		if err != nil {
 			return err
 		}
-		removeTimer(timers, e, 0)
 		c.Meta, c.Step = flow.Meta{Time: t.At}, p.id
 		if wall && p.clock.Time != flow.NoTime {
 			c.Time = p.clock.Time
