@@ -64,6 +64,14 @@ func (watch) OnTimer(k *streams.Keyed[int64, int64, int64], _ streams.Timer) err
 	return nil
 }
 
+// reminders sets a timer for each bid, all under one key.
+type reminders struct{ watch }
+
+func (reminders) OnRecord(k *streams.Keyed[int64, int64, int64], b bid) error {
+	k.SetTimer(fmt.Sprint(b.Auction, b.Bidder), k.Time().Add(time.Hour))
+	return nil
+}
+
 func features() map[string]func(*streams.Topology) {
 	near := streams.Within(5 * time.Millisecond).Grace(time.Second)
 	all := map[string]func(*streams.Topology){
@@ -104,6 +112,12 @@ func features() map[string]func(*streams.Topology) {
 		"top":           func(s stream) { streams.Aggregate(streams.Map(s, price), "t", streams.Top(10, cmp.Compare[int64])) },
 		"dedupe":        func(s stream) { streams.Map(streams.DedupeBy(s, "d", bidder, time.Second), price).To(numbers) },
 		"timers":        func(s stream) { streams.Process(s, "p", watch{}).To(numbers) },
+		"timers-of-one-key": func(s stream) {
+			streams.Process(streams.KeyBy(s, func(bid) int64 { return 0 }), "p", reminders{}).To(numbers)
+		},
+		"sliding-of-one-key": func(s stream) {
+			streams.KeyBy(s, func(bid) int64 { return 0 }).Window(streams.Sliding(time.Minute).Grace(time.Second)).Count("w").Final().To(numbers)
+		},
 		"async": func(s stream) {
 			streams.MapAsync(s, "a", func(_ context.Context, b bid) (int64, error) { return b.Price, nil }, streams.Async{}).To(numbers)
 		},

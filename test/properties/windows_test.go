@@ -150,3 +150,29 @@ func TestEveryChangeOfAWindow(t *testing.T) {
 		require.Equal(w, mapValues(want, func(b bag) []int64 { return oneTo(len(b.IDs)) }), history(w, counts))
 	})
 }
+
+// Totals of so many rows are remembered from one window to the next, also while records come that some have missed.
+func TestLongWindowsOfABusyKey(t *testing.T) {
+	forEachSeed(t, func(w *world) {
+		const size, hop = 400, 2
+		for id := range 700 {
+			e := event{ID: id + 1, Key: "k", At: 1_000_000 + int64(id)}
+			if id > 0 && id%150 == 0 {
+				e.At -= w.Int64N(size / 2)
+			}
+			w.events = append(w.events, e)
+		}
+		w.partitions = 1
+		windows := lefts.Stream(w.top).Window(streams.Hopping(ms(size), ms(hop)).Grace(0))
+		streams.RekeyWindow(streams.AggregateWindows(windows, "sums", streams.Sum(func(e event) int64 { return int64(e.ID) })).Final(), labelled).To(counts)
+		w.finish()
+		want := map[string]int64{}
+		for i, e := range w.events {
+			now := max(e.At, 1_000_000+int64(i)-1)
+			for start := e.At / hop * hop; start+size > now; start -= hop {
+				want[label("k", start, start+size)] += int64(e.ID)
+			}
+		}
+		require.Equal(w, want, table(w, counts))
+	})
+}

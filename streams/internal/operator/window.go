@@ -50,7 +50,7 @@ func Windowed[K comparable, V, A any](b *flow.Builder, s Storage[K, A], spec win
 	}
 	step := &sliced[K, A]{
 		windowed: w, keys: s.Keys, rows: state.NewSeries(b.Cache, 1, s.Keys, values),
-		shared: Sliced(spec, fold.Commutes), every: b.Every, held: flow.Never,
+		shared: Sliced(spec, fold.Commutes), grows: typeinfo.HoldsReferences[A](), every: b.Every, held: flow.Never, memos: map[string]*memo[A]{},
 	}
 	b.Step = step
 	return addToSlices(step, fold, late), addToSlices(step, fold.Merging(), nil)
@@ -97,11 +97,13 @@ type sliced[K comparable, A any] struct {
 	keys   state.Keys[K]
 	rows   *state.Series[K, A]
 	shared bool
+	grows  bool // totals may be as large as their rows, and are not remembered
 
 	every   bool
 	touched bytemap.Map[flow.Window] // by key, the first and last time among records whose updates are held back
 	held    int64
 	sweeper sweeper[A]
+	memos   map[string]*memo[A] // by key
 	scratch []byte
 }
 
@@ -125,7 +127,10 @@ func addToSlices[K comparable, V, A any](w *sliced[K, A], fold Fold[V, A], late 
 		}
 		existed := false
 		if w.shared {
-			existed, err = add(c, &rows, w.spec.Slice(c.Time), value)
+			slice := w.spec.Slice(c.Time)
+			if existed, err = add(c, &rows, slice, value); slice <= w.clock.Time-w.spec.Grace { // a window that holds it may have closed
+				w.forget(key, slice)
+			}
 		} else {
 			for start := w.spec.FirstOpen(c.Time, w.clock.Time).Start; start <= c.Time && err == nil; start += w.spec.Hop {
 				_, err = add(c, &rows, start, value)
@@ -188,25 +193,19 @@ func (w *sliced[K, A]) close(c *flow.Context, rows *state.Rows[K, A], at int64) 
 	}
 	win := w.spec.ClosingAt(at)
 	if w.final != nil {
-		var total A
 		from, to := w.rowsOf(win)
-		found := false
-		err = rows.Scan(from, to, func(row *state.Row[A]) state.Action {
-			if value := w.unshare.Of(row.Value); found {
-				total = w.merge(total, value)
-			} else {
-				total, found = value, true
-			}
-			return state.Keep
-		})
-		if found && err == nil {
-			err = w.emitFinal(c, key, win, total)
+		total, err := w.total(w.keys.Bytes(key, &w.scratch), rows, from, to)
+		if total.found && err == nil {
+			err = w.emitFinal(c, key, win, total.value)
 		}
 		if err != nil {
 			return err
 		}
 	}
-	return w.moveOn(rows, win)
+	if err = w.moveOn(rows, win); rows.Empty() {
+		w.forget(key, -flow.Never)
+	}
+	return err
 }
 
 // moveOn drops the rows that only a closed window needed, and wakes the key for its next window.
