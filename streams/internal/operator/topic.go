@@ -18,18 +18,15 @@ import (
 type Partitioner[K, V any] func(key K, value V, n int32) int32
 
 // Murmur2 places keys as Kafka's Java client does. It is for one goroutine.
-type Murmur2 struct {
-	partitioner kgo.TopicPartitioner
-	record      kgo.Record
-}
+type Murmur2 struct{ record kgo.Record }
+
+// keyed takes microseconds to make, and has state only for null keys.
+var keyed = kgo.StickyKeyPartitioner(nil).ForTopic("")
 
 // Partition returns the partition, among n, of a key that is not null.
 func (m *Murmur2) Partition(key []byte, n int32) int32 {
-	if m.partitioner == nil {
-		m.partitioner = kgo.StickyKeyPartitioner(nil).ForTopic("")
-	}
 	m.record.Key = key
-	return int32(m.partitioner.Partition(&m.record, int(n)))
+	return int32(keyed.Partition(&m.record, int(n)))
 }
 
 // ErrMisplaced means that a join's input was written with another partitioner than the one declared.
