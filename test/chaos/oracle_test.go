@@ -51,7 +51,11 @@ func newOracle(t *testing.T, brokers []string, seed uint64) *oracle {
 	defer admin.Close()
 	specs := []kafka.TopicSpec{deadletter.Topic(model.App)}
 	for _, name := range append(outputs, model.In) {
-		specs = append(specs, kafka.TopicSpec{Name: name, Partitions: model.Partitions, Settings: map[string]string{"retention.ms": "-1"}})
+		settings := kafka.KeptForEver()
+		if name == model.Chains { // so that a transaction has several batches in flight to a partition
+			settings["max.message.bytes"] = "400"
+		}
+		specs = append(specs, kafka.TopicSpec{Name: name, Partitions: model.Partitions, Settings: settings})
 	}
 	_, err = kafka.Ensure(t.Context(), admin, specs...)
 	require.NoError(t, err)
