@@ -53,7 +53,7 @@ func newOracle(t *testing.T, brokers []string, seed uint64) *oracle {
 	for _, name := range append(outputs, model.In) {
 		settings := kafka.KeptForEver()
 		if name == model.Chains { // so that a transaction has several batches in flight to a partition
-			settings["max.message.bytes"] = "400"
+			settings["max.message.bytes"] = "1500"
 		}
 		specs = append(specs, kafka.TopicSpec{Name: name, Partitions: model.Partitions, Settings: settings})
 	}

@@ -217,3 +217,21 @@ func TestASlowCallAtACrashComesOutOnce(t *testing.T) {
 	require.NoError(t, s.drain(calls(false), s.elsewhere))
 	require.ElementsMatch(t, []string{"a=slow", "b=1", "c=2"}, s.read("out"))
 }
+
+func TestABacklogGetsThroughASlowLink(t *testing.T) {
+	s := newSite(t)
+	var records []string
+	for i := range 600 {
+		records = append(records, fmt.Sprint(i, "=", rand.Text(), rand.Text(), rand.Text()))
+	}
+	s.send("in", records...)
+	copying := version(func(_ *streams.Topology, in stream) { in.To(out) })
+	require.NoError(t, s.drain(copying, func(c *streams.Config) { c.SessionTimeout = time.Second }, s.through(func(r *proxy.Request) ([]byte, error) {
+		if r.Key == kmsg.Produce { // all of it at once would take about two seconds
+			time.Sleep(time.Duration(len(r.Frame)) * 40 * time.Microsecond)
+		}
+		return r.Send()
+	})))
+	require.Contains(t, s.logs.String(), "work was interrupted")
+	require.ElementsMatch(t, records, s.read("out"))
+}

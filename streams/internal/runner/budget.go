@@ -20,9 +20,24 @@ func newBudget(bytes int64) *budget {
 	return &budget{caches: bytes * 25 / 100, tails: bytes * 24 / 100, fetched: bytes * 6 / 100, unsent: bytes * 8 / 100}
 }
 
+// leastUnsent is the least that a slow cluster is sent at a time, but for one small epoch of each task.
+const leastUnsent = 8 << 10
+
 // epochBytes bounds a task's epoch, so that all can fill one while another commits.
-func (b *budget) epochBytes() int {
-	return int(min(max(b.unsent/2/max(b.tasks.Load(), 1), 64<<10), 16<<20))
+func (s *session) epochBytes() int {
+	limit := s.unsentLimit.Load()
+	return int(min(max(limit/2/max(s.budget.tasks.Load(), 1), min(64<<10, limit/8)), 16<<20))
+}
+
+// pace keeps transactions well within their timeout. Otherwise a backlog that a slow cluster cannot take in time would
+// be sent again for ever.
+func (s *session) pace(bytes int, took time.Duration) {
+	switch limit := s.unsentLimit.Load(); {
+	case took > s.SessionTimeout/2:
+		s.unsentLimit.Store(min(max(int64(bytes)/4, leastUnsent), limit))
+	case took < s.SessionTimeout/4 && int64(bytes) > limit/32: // a far smaller one proves nothing
+		s.unsentLimit.Store(min(2*limit, s.budget.unsent))
+	}
 }
 
 // mayPrompt spaces out the calls for all tasks to evict.

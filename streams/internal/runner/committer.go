@@ -164,7 +164,7 @@ func (c *committer) commit(ctx context.Context, marksDue *time.Timer) (bytes int
 	}
 	started := time.Now()
 	ends, err := c.s.producer.commit(ctx, writes, offsets)
-	if err != nil {
+	if c.s.pace(bytes, time.Since(started)); err != nil {
 		return 0, err
 	}
 	c.s.purger.committed(offsets)

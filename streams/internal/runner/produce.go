@@ -102,8 +102,8 @@ func (p *producer) send(ctx context.Context, leader int32, backlogs []*backlog) 
 			b.flying = 0
 		}
 	}()
-	for {
-		for len(flights) < maxFlights {
+	for window := 1; ; window = maxFlights { // the first request enrols its partitions, and is the likeliest to fail
+		for len(flights) < window {
 			f := p.nextFlight(backlogs)
 			if len(f.carries) == 0 {
 				break

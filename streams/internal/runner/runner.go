@@ -70,6 +70,8 @@ type Runner struct {
 
 	inputIDs  map[string][16]byte // as first seen
 	drainEnds map[partition]int64
+	// unsentLimit is the budget for unsent output, or less while transactions are slow.
+	unsentLimit atomic.Int64
 }
 
 type partition struct {
@@ -87,6 +89,7 @@ func New(p *plan.Plan, config Config) *Runner {
 // Run works until ctx ends, a drain is done or a fault is fatal. Only the last is an error.
 func (r *Runner) Run(ctx context.Context) (err error) {
 	r.started = time.Now()
+	r.unsentLimit.Store(newBudget(r.MemoryBytes).unsent)
 	defer r.tally.flushLog(r.Logger)
 	dir := filepath.Join(r.StateDir, r.App)
 	if err := os.MkdirAll(dir, 0o700); err != nil {

@@ -168,7 +168,7 @@ func (w *worker) takeMessages(ctx context.Context) (retiring bool, err error) {
 // work runs the task for a slice, and returns how long it may sleep if nothing wakes it.
 func (w *worker) work(ctx context.Context) (wait time.Duration, err error) {
 	b := w.s.budget
-	if w.pending > 0 && (b.unsentBytes.Load() > b.unsent || w.overBudget()) {
+	if w.pending > 0 && (b.unsentBytes.Load() > w.s.unsentLimit.Load() || w.overBudget()) {
 		return time.Hour, nil
 	}
 	if w.s.db.Crowded() {
@@ -217,7 +217,7 @@ func (w *worker) runSlice() (task.Status, error) {
 	}
 	slow := time.AfterFunc(firstEpoch, w.task.Interrupt) // so that slow steps do not hold up commits
 	defer slow.Stop()
-	return w.task.Run(time.Now().UnixMilli(), w.s.budget.epochBytes())
+	return w.task.Run(time.Now().UnixMilli(), w.s.epochBytes())
 }
 
 func (w *worker) holdsInput() bool {
