@@ -71,7 +71,7 @@ func TestTheOracleCatchesAMutant(t *testing.T) {
 			freezeAt(beginning, before),
 		},
 		"a partition's error is not looked at": {
-			mutation{"produce.go", "if code := kerr.ErrorForCode(result.ErrorCode); code != nil && (err == nil", "if code := error(nil); code != nil && (err == nil"},
+			mutation{"produce.go", "if code := kerr.ErrorForCode(result.ErrorCode); code != nil && (err == nil", "if code := kerr.ErrorForCode(0); code != nil && (err == nil"},
 			corruptOneBatch,
 		},
 	} {
