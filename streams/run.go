@@ -74,7 +74,8 @@ type Config struct {
 	// The default is 10 s. Kafka refuses less than its group.min.session.timeout.ms, 6 s by default.
 	SessionTimeout time.Duration
 
-	// Drain stops the run once it has processed what the inputs held when it started.
+	// Drain stops the run once it has processed what the inputs held when it started. It waits for transactions that
+	// were open in them.
 	Drain bool
 	// CloseWindows makes a drain also close every open window and join, and fire event-time timers.
 	// Records for those windows are late from then on.

@@ -176,3 +176,17 @@ func TestLocalStateOfAnotherClusterIsNotUsed(t *testing.T) {
 		require.Equal(t, []string{"k=1"}, s.read("counts"))
 	}
 }
+
+func TestADrainTakesCommittedInputBehindAnOpenTransaction(t *testing.T) {
+	s := newSite(t)
+	s.send("in", "a=v")
+	stray, err := s.config.Cluster.NewClient(kgo.TransactionalID("slow"))
+	require.NoError(t, err)
+	defer stray.Close()
+	require.NoError(t, stray.BeginTransaction())
+	require.NoError(t, stray.ProduceSync(t.Context(), &kgo.Record{Topic: "in", Key: []byte("aborted"), Value: []byte("v")}).FirstErr())
+	s.send("in", "b=v")
+	time.AfterFunc(500*time.Millisecond, func() { _ = stray.EndTransaction(t.Context(), kgo.TryAbort) }) // or else it times out
+	require.NoError(t, s.drain(version(func(_ *streams.Topology, in stream) { in.To(out) })))
+	require.Equal(t, []string{"a=v", "b=v"}, s.read("out"))
+}

@@ -144,16 +144,9 @@ func (c *catalog) refresh(ctx context.Context) error {
 }
 
 // The offsets that list can ask for.
-type boundary struct {
-	timestamp int64
-	isolation int8
-}
+type boundary int64
 
-var (
-	logStart      = boundary{-2, 0}
-	highWatermark = boundary{-1, 0}
-	lastStable    = boundary{-1, 1}
-)
+const logStart, highWatermark boundary = -2, -1
 
 func byTopic(partitions []partition) map[string][]int32 {
 	topics := map[string][]int32{}
@@ -191,11 +184,10 @@ func (c *catalog) list(ctx context.Context, at boundary, partitions ...partition
 // listFrom names the broker, or the client would ask for the whole topic's leaders once for each of a thousand tasks.
 func (c *catalog) listFrom(ctx context.Context, leader int32, at boundary, partitions []partition, offsets map[partition]int64) error {
 	req := kmsg.NewPtrListOffsetsRequest()
-	req.IsolationLevel = at.isolation
 	for topic, indexes := range byTopic(partitions) {
 		t := kmsg.ListOffsetsRequestTopic{Topic: topic}
 		for _, index := range indexes {
-			t.Partitions = append(t.Partitions, kmsg.ListOffsetsRequestTopicPartition{Partition: index, CurrentLeaderEpoch: -1, Timestamp: at.timestamp})
+			t.Partitions = append(t.Partitions, kmsg.ListOffsetsRequestTopicPartition{Partition: index, CurrentLeaderEpoch: -1, Timestamp: int64(at)})
 		}
 		req.Topics = append(req.Topics, t)
 	}

@@ -11,7 +11,8 @@ import (
 
 const drainPoll = 5 * time.Millisecond
 
-// findDrainEnds notes where the inputs end now. Topics that the plan itself writes have no fixed end.
+// findDrainEnds notes where the inputs end now. The last stable offsets could hide committed records: Kafka
+// acknowledges a commit before it writes the markers. Topics that the plan itself writes have no fixed end.
 func (s *session) findDrainEnds(ctx context.Context) (err error) {
 	written := map[string]bool{}
 	for _, n := range s.env.Nodes {
@@ -20,7 +21,7 @@ func (s *session) findDrainEnds(ctx context.Context) (err error) {
 		}
 	}
 	inputs := slices.DeleteFunc(s.inputs(s.env.Tasks()...), func(p partition) bool { return written[p.topic] })
-	ends, err := s.catalog.list(ctx, lastStable, inputs...)
+	ends, err := s.catalog.list(ctx, highWatermark, inputs...)
 	if err == nil {
 		s.drainEnds = ends
 	}
