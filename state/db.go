@@ -16,7 +16,7 @@ import (
 const (
 	// checkpointAge bounds how long a change waits in memory.
 	checkpointAge = 30 * time.Second
-	// Writing a row costs about ten times as much as replaying one. So stores are written out when that is cheap, at
+	// Writing a row costs many times as much as replaying one. So stores are written out when that is cheap, at
 	// replayRatio records for each row and minReplay in all, or when a restart would replay maxReplay: half a second.
 	replayRatio, minReplay, maxReplay = 64, 500_000, 6_000_000
 )
