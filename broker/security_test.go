@@ -126,7 +126,7 @@ func TestSmallRequestsPassWhileLargeOnesWaitForMemory(t *testing.T) {
 	f := parallelFixture(t)
 	f.ours()
 	topic, hog, waiter := f.newTopic(1), f.another(), f.another()
-	_, err := hog.socket.Write(append([]byte("\x03\x00\x00\x00"), make([]byte, 16<<20)...)) // a third of 48 MiB, more than sockets buffer
+	_, err := hog.socket.Write(append([]byte("\x03\x00\x00\x00"), make([]byte, 16<<20)...)) // part of a request that takes the whole budget, and more than sockets buffer
 	require.NoError(t, err)
 	reply := waiter.park(produceRequest(topic, 0, records(strings.Repeat("x", 20_000))))
 	waiter.silent()

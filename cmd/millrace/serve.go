@@ -5,6 +5,7 @@ import (
 	"errors"
 	"flag"
 	"log/slog"
+	"runtime/debug"
 
 	"github.com/spf13/cobra"
 
@@ -90,6 +91,7 @@ func serve(ctx context.Context, o serveOptions) (err error) {
 		return err
 	}
 	defer server.Close()
+	debug.FreeOSMemory() // the garbage of starting
 	go releaseMemoryWhenIdle(ctx)
 	o.broker.Logger.Info("serving", "kafka", b.Addr(), "http", server.HTTP, "health", server.Health, "console", server.ConsoleURL(), "data", o.broker.Dir)
 	select {

@@ -85,7 +85,7 @@ func (s *session) append(req *kmsg.ProduceRequest, t *kmsg.ProduceRequestTopic, 
 	case b.Transactional() && req.TransactionID == nil:
 		return 0, refusal.New(kerr.InvalidRecord, "the batch is transactional, but the request has no transactional id")
 	}
-	ticket := s.Store.Update(func() {
+	ticket := s.Store.UpdateInTurn(func() {
 		if b.Transactional() {
 			result.BaseOffset, err = s.Transactions.Append(*req.TransactionID, p, b, req.Version >= 12)
 		} else {

@@ -18,7 +18,7 @@ const (
 	stepBytes  = 256 << 10
 	slackBytes = 4 * stepBytes
 
-	maxSpareBytes = 4 << 20
+	maxSpareBytes = 6 << 20
 	retryDelay    = 100 * time.Millisecond
 )
 

@@ -14,7 +14,7 @@ const (
 	// A read this large is worth making ahead of time, and past the page cache.
 	largeReadBytes = 128 << 10
 	// Once slow clients hold this much in chunks, further ones are sent in pieces, at the cost of a second read.
-	maxLentBytes = 32 << 20
+	maxLentBytes = 16 << 20
 	pieceBytes   = 16 << 10
 )
 

@@ -6,6 +6,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
+	"github.com/millrace-io/millrace/broker/internal/journal"
 	"github.com/millrace-io/millrace/broker/internal/refusal"
 )
 
@@ -23,18 +24,13 @@ type space struct {
 	refusing bool
 }
 
-// Admit is called, outside Update, before n bytes of records are added. It holds a producer back while the journal or a
-// checkpoint is behind, and refuses it while the disk is full.
+// Admit is called, outside Update, before n bytes of records are added. It holds a producer back while a checkpoint is
+// behind, and refuses it while the disk is full.
 func (s *Store) Admit(n int) error {
 	status := s.journal.Status()
 	if status.Full != nil {
 		s.journal.Probe()
 		status = s.journal.Status()
-	}
-	if status.Full == nil && status.QueuedBytes > maxQueuedBytes {
-		if err := s.Wait(status.Last); err != nil {
-			return err
-		}
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -52,6 +48,22 @@ func (s *Store) Admit(n int) error {
 		return s.Refuse(err)
 	}
 	return nil
+}
+
+// UpdateInTurn is Update for records that were admitted. It first waits for a journal that is behind, and looks again
+// under the lock, as a crowd of producers wakes from one sync.
+func (s *Store) UpdateInTurn(change func()) journal.Ticket {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for {
+		status := s.journal.Status()
+		if status.QueuedBytes <= maxQueuedBytes || status.Full != nil || status.Err != nil {
+			return s.update(change)
+		}
+		s.mu.Unlock()
+		_ = s.Wait(status.Last) // the caller's own Wait fails likewise
+		s.mu.Lock()
+	}
 }
 
 func (s *Store) takeSpace(n int64) error {

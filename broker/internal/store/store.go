@@ -130,6 +130,10 @@ func (s *Store) ClusterID() [16]byte { return s.id.cluster }
 func (s *Store) Update(change func()) journal.Ticket {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	return s.update(change)
+}
+
+func (s *Store) update(change func()) journal.Ticket {
 	if s.closed {
 		return 1<<63 - 1
 	}

@@ -25,7 +25,7 @@ const (
 	// A small request never waits for memory, so heartbeats and commits pass a crowd of producers.
 	// It is also all that a client may send before it has logged in.
 	smallRequestBytes = 16 << 10
-	budgetBytes       = 48 << 20
+	budgetBytes       = 24 << 20
 
 	maxInFlight     = 16
 	loginTimeout    = 10 * time.Second
