@@ -20,8 +20,8 @@ type lagMeter struct {
 	client *kgo.Client
 
 	// Where a drain stops, in the topic with this id.
-	starts, ends map[int32]int64
-	topicID      [16]byte
+	spans   map[int32]kafka.Span
+	topicID [16]byte
 }
 
 func (m *lagMeter) watch(ctx context.Context) {
@@ -32,42 +32,28 @@ func (m *lagMeter) watch(ctx context.Context) {
 
 // measure keeps the old figure when it fails: the session reports a broker's trouble.
 func (m *lagMeter) measure(ctx context.Context) {
-	admin := kadm.NewClient(m.client)
-	starts, startsErr := m.list(ctx, admin.ListStartOffsets)
+	admin, topic := kadm.NewClient(m.client), m.loop.topic
+	starts, startsErr := admin.ListStartOffsets(ctx, topic)
 	committed, err := admin.FetchOffsets(ctx, m.group)
-	ends, endsErr := m.list(ctx, admin.ListCommittedOffsets)
-	if errors.Join(startsErr, err, endsErr) != nil {
+	ends, endsErr := admin.ListCommittedOffsets(ctx, topic)
+	if errors.Join(startsErr, starts.Error(), err, endsErr, ends.Error()) != nil {
 		return
 	}
 	var lag int64
-	for partition, end := range ends {
-		lag += max(0, end-max(starts[partition], committed[m.loop.topic][partition].At))
+	for partition, end := range ends[topic] {
+		lag += max(0, end.Offset-max(starts[topic][partition].Offset, committed[topic][partition].At))
 	}
 	m.loop.update(func(s *Status) { s.Lag = lag })
 }
 
-func (m *lagMeter) list(ctx context.Context, list func(context.Context, ...string) (kadm.ListedOffsets, error)) (map[int32]int64, error) {
-	listed, err := list(ctx, m.loop.topic)
-	if err != nil {
-		return nil, err
-	}
-	offsets := map[int32]int64{}
-	for partition, o := range listed[m.loop.topic] {
-		offsets[partition] = o.Offset
-	}
-	return offsets, listed.Error()
-}
-
 // fixEnds notes the high watermarks, once. The last stable offsets could hide committed records.
 func (m *lagMeter) fixEnds(ctx context.Context, topicID [16]byte) error {
-	if m.ends != nil && m.topicID == topicID {
+	if m.spans != nil && m.topicID == topicID {
 		return nil
 	}
-	admin := kadm.NewClient(m.client)
-	starts, startsErr := m.list(ctx, admin.ListStartOffsets)
-	ends, err := m.list(ctx, admin.ListEndOffsets)
-	if err = errors.Join(startsErr, err); err == nil {
-		m.starts, m.ends, m.topicID = starts, ends, topicID
+	spans, err := kafka.Spans(ctx, m.client, m.loop.topic)
+	if err == nil {
+		m.spans, m.topicID = spans[m.loop.topic], topicID
 	}
 	return err
 }
@@ -75,18 +61,19 @@ func (m *lagMeter) fixEnds(ctx context.Context, topicID [16]byte) error {
 // reaches reports whether these offsets all lie at or past a drain's ends.
 func (m *lagMeter) reaches(offsets map[int32]int64) bool {
 	for partition, offset := range offsets {
-		if offset < m.ends[partition] {
+		if offset < m.spans[partition].End {
 			return false
 		}
 	}
-	return m.ends != nil
+	return m.spans != nil
 }
 
 // drained reports whether this copy and the others have reached the noted ends.
 func (m *lagMeter) drained(ctx context.Context, owned map[int32]*progress, parse func(int64, *string) *progress) (bool, error) {
 	behind := func(partition int32, p *progress) bool {
 		// A stored offset below the start is a loss, which the fetch is about to report.
-		return p.next < m.ends[partition] && (p.next >= 0 || m.starts[partition] < m.ends[partition])
+		span := m.spans[partition]
+		return p.next < span.End && (p.next >= 0 || span.Start < span.End)
 	}
 	for partition, p := range owned {
 		if behind(partition, p) {
@@ -97,7 +84,7 @@ func (m *lagMeter) drained(ctx context.Context, owned map[int32]*progress, parse
 	if err != nil {
 		return false, err
 	}
-	for partition := range m.ends {
+	for partition := range m.spans {
 		c, ok := committed.Lookup(m.loop.topic, partition)
 		if !ok {
 			c.At = -1

@@ -37,6 +37,9 @@ func (s *sinkSession) parseCommit(offset int64, metadata *string) *progress {
 
 // commit commits the offsets that have moved. Dead letters go with them in a transaction, so each is written once.
 func (s *sinkSession) commit(ctx context.Context) error {
+	if s.stray.Load() { // the next session has another member id
+		return errStray
+	}
 	ctx, cancel := context.WithTimeout(ctx, transactionTimeout)
 	defer cancel()
 	topic := kmsg.OffsetCommitRequestTopic{Topic: s.loop.topic, TopicID: s.input.TopicID}
@@ -84,7 +87,7 @@ func (s *sinkSession) commitPlain(ctx context.Context, req *kmsg.OffsetCommitReq
 }
 
 func (s *sinkSession) commitWithLetters(ctx context.Context, offsets *kmsg.OffsetCommitRequest) error {
-	return transact(ctx, s.producer, func(produce func(*kgo.Record)) error {
+	return s.producer.transact(ctx, func(produce func(*kgo.Record)) error {
 		for _, l := range s.letters {
 			r := deadletter.Letter{Key: l.Key, Value: l.Value, Headers: l.Headers, Topic: s.loop.topic, Partition: l.Partition,
 				Offset: l.Offset, Time: l.Time.UnixMilli(), Step: s.loop.name, Cause: l.Cause}.Record()

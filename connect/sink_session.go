@@ -31,7 +31,8 @@ type sinkSession struct {
 	input    Input
 	target   string
 	member   *kgo.Client
-	producer *kgo.Client // for dead letters
+	stray    strayHook // of member
+	producer *producer // for dead letters
 	decoder  *objectDecoder
 	logged   int
 
@@ -71,7 +72,7 @@ func (s *sinkSession) run(ctx context.Context) (err error) {
 	}
 	defer s.producer.Close()
 	s.member, err = s.loop.join(s.env, s.loop.topic, fail,
-		kgo.Balancers(kgo.RangeBalancer()), kgo.BlockRebalanceOnPoll(),
+		kgo.Balancers(kgo.RangeBalancer()), kgo.BlockRebalanceOnPoll(), kgo.WithHooks(&s.stray),
 		kgo.FetchIsolationLevel(kgo.ReadCommitted()), kgo.KeepControlRecords(), kgo.ConsumeResetOffset(kgo.NoResetOffset().AtStart()),
 		kgo.FetchMaxBytes(maxFetchBytes), kgo.FetchMaxPartitionBytes(maxPartitionFetchBytes), kgo.FetchMaxWait(500*time.Millisecond),
 		kgo.OnPartitionsAssigned(s.onAssigned), kgo.OnPartitionsRevoked(s.onRevoked), kgo.OnPartitionsLost(s.onRevoked),

@@ -183,7 +183,7 @@ func (s *sourceLoop) newWriter(ctx context.Context, env Env, topic kafka.Topic) 
 	delete(w.positions, gapsKey)
 	s.update(func(s *Status) { s.Gaps = w.gaps })
 	if s.topic.Keep {
-		w.expiredBefore = expiry(ctx, producer, s.topic.Name)
+		w.expiredBefore = expiry(ctx, producer.Client, s.topic.Name)
 	}
 	return w, nil
 }

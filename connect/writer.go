@@ -47,7 +47,7 @@ type Writer struct {
 	ctx           context.Context // ends, with the cause, when nothing more can be committed
 	env           Env
 	loop          *sourceLoop
-	producer      *kgo.Client
+	producer      *producer
 	keyPrefix     string
 	positions     map[string][]byte
 	gaps          int64
@@ -109,7 +109,7 @@ func (w *Writer) Write(r Record) {
 
 // Reject sends input that cannot become a record to the application's dead letters.
 func (w *Writer) Reject(r Record, cause error) {
-	letter := deadletter.Letter{Key: r.Key, Value: r.Value, Headers: r.Headers, Topic: w.Topic(), Partition: -1, Offset: -1,
+	letter := deadletter.Letter{Key: r.Key, Value: r.Value, Headers: r.Headers, Topic: w.Topic(), Partition: -1, Offset: deadletter.NoOffset,
 		Time: time.Now().UnixMilli(), Step: w.loop.name, Cause: cause.Error()}.Record()
 	topic := deadletter.Topic(w.env.App).Name
 	e := w.epoch()
@@ -253,7 +253,7 @@ func (w *Writer) commitLoop() error {
 }
 
 func (w *Writer) commit(epochs []*epoch) error {
-	return transact(w.ctx, w.producer, func(produce func(*kgo.Record)) error {
+	return w.producer.transact(w.ctx, func(produce func(*kgo.Record)) error {
 		positions, now := map[string][]byte{}, time.Now()
 		for _, e := range epochs {
 			maps.Copy(positions, e.positions)
