@@ -2,7 +2,6 @@ package file
 
 import (
 	"context"
-	"encoding/json"
 	"fmt"
 	"io"
 	"os"
@@ -25,21 +24,6 @@ const (
 	maxAhead = 55 * time.Minute
 )
 
-// A position says how much of a file is committed, by the scanner's hash of it.
-type position struct {
-	Name   string `json:"name"`
-	Length int64  `json:"length"`
-	Hash   uint64 `json:"hash"`
-	// Open means that the last line had no ending, so the file may have been caught while it was written.
-	Open bool `json:"open,omitempty"`
-	Done bool `json:"done,omitempty"`
-}
-
-func (p position) encode() []byte {
-	data, _ := json.Marshal(p) // cannot fail for these fields
-	return data
-}
-
 // An input is an open file, read up to the size that it had then.
 type input struct {
 	file *os.File
@@ -60,18 +44,17 @@ func open(path string) (input, error) {
 
 func (in input) close() { _ = in.file.Close() } // only read
 
-// copyLines writes the lines of in after the first skip, and saves its progress under key.
-func (o options) copyLines(ctx context.Context, w *connect.Writer, in input, key string, skip int64) error {
+// copyLines writes the lines of in after the first skip, and saves its progress as at.
+func (o options) copyLines(ctx context.Context, w *connect.Writer, in input, at *position, skip int64) error {
 	s, section, err := in.scan()
 	if err != nil {
 		return err
 	}
 	name := filepath.Base(in.file.Name())
 	headers := []connect.Header{{Key: NameHeader, Value: []byte(name)}, {Key: LineHeader}}
-	at := position{Name: name}
 	checkpoint := func() error {
-		at.Length, at.Hash = s.hashed, s.hash.Sum64()
-		w.Save(key, at.encode())
+		at.content = s.content()
+		at.save(w)
 		offset, _ := section.Seek(0, io.SeekCurrent)
 		w.SetLag(in.info.Size() - offset)
 		if err := w.Checkpoint(); err != nil {

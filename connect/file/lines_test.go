@@ -103,6 +103,16 @@ func TestAFileIsKnownByItsLines(t *testing.T) {
 	}
 }
 
+func TestFilesOfOneRunAreKnownToEachOther(t *testing.T) {
+	t.Parallel()
+	rig := connecttest.New(t)
+	paths := []string{temp(t, "a\nb\n"), temp(t, "c\nd\n"), temp(t, "a\nb\ne\n"), temp(t, "c\nd\n"), temp(t, "a\nb\ne\nf\n")}
+	for range 2 {
+		rig.Finish(file.LinesOf(paths, rig.Topic))
+		require.Equal(t, []string{"a", "b", "c", "d", "e", "f"}, rig.Values())
+	}
+}
+
 func TestBadLinesBecomeDeadLetters(t *testing.T) {
 	t.Parallel()
 	rig := connecttest.New(t)

@@ -15,9 +15,9 @@ type scanner struct {
 
 	hash   xxhash.Digest
 	hashed int64
-	// watch is told when hashed reaches watchAt, and returns the next length to stop at.
-	watch   func() int64
-	watchAt int64
+	// atStop is called as hashed reaches each of the rising stops.
+	stops  []int64
+	atStop func()
 }
 
 func newScanner(r io.Reader) (*scanner, error) {
@@ -25,7 +25,7 @@ func newScanner(r io.Reader) (*scanner, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &scanner{Reader: reader, watchAt: -1}
+	s := &scanner{Reader: reader}
 	s.hash.Reset()
 	s.Digest = s.digest
 	return s, nil
@@ -38,12 +38,14 @@ func (in input) scan() (*scanner, *io.SectionReader, error) {
 	return s, section, err
 }
 
+func (s *scanner) content() content { return content{s.hashed, s.hash.Sum64()} }
+
 func (s *scanner) digest(text []byte) {
-	for s.watchAt >= 0 && s.watchAt <= s.hashed+int64(len(text)) {
-		n := s.watchAt - s.hashed
+	for ; len(s.stops) > 0 && s.stops[0] <= s.hashed+int64(len(text)); s.stops = s.stops[1:] {
+		n := s.stops[0] - s.hashed
 		_, _ = s.hash.Write(text[:n])
-		s.hashed, text = s.watchAt, text[n:]
-		s.watchAt = s.watch()
+		s.hashed, text = s.stops[0], text[n:]
+		s.atStop()
 	}
 	_, _ = s.hash.Write(text)
 	s.hashed += int64(len(text))

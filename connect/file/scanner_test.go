@@ -1,6 +1,7 @@
 package file
 
 import (
+	"io"
 	"strings"
 	"testing"
 
@@ -14,7 +15,7 @@ func FuzzScanner(f *testing.F) {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, content string) {
-		s, err := newScanner(strings.NewReader(content))
+		s, err := newScanner(io.NewSectionReader(strings.NewReader(content), 0, int64(len(content))))
 		if err != nil {
 			return
 		}

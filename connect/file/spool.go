@@ -21,6 +21,8 @@ const (
 	pollInterval             = 100 * time.Millisecond
 	// settleTime is how long a file must lie unchanged before it is read, in case it is being written in place.
 	settleTime = time.Second
+	// Small files share their two commits, up to these bounds.
+	maxGroupFiles, maxGroupBytes = 500, 8 << 20
 )
 
 // Remove makes [Spool] delete a file that it has read, rather than keep it in done.
@@ -55,17 +57,20 @@ func (s spool) Read(ctx context.Context, w *connect.Writer) error {
 		}
 		// A crash can fall between moving a file and forgetting it.
 		if err := forget(w, func(p position) bool {
-			return p.Done && !slices.ContainsFunc(waiting, func(f sighting) bool { return f.Name() == p.Name })
+			return p.Done && !slices.ContainsFunc(waiting, func(f sighting) bool { return storedName(f.Name()) == p.Name })
 		}); err != nil || len(waiting) == 0 && w.Env().Drain {
 			return err
 		}
-		for _, f := range waiting {
-			if time.Since(f.since) < settleTime {
-				continue
+		settled := slices.DeleteFunc(slices.Clone(waiting), func(f sighting) bool { return time.Since(f.since) < settleTime })
+		for len(settled) > 0 {
+			n := 0
+			for size := int64(0); n < min(len(settled), maxGroupFiles) && size < maxGroupBytes; n++ {
+				size += settled[n].Size()
 			}
-			if err := s.take(ctx, w, f.FileInfo); err != nil {
-				return fmt.Errorf("%s: %w", filepath.Join(s.dir, f.Name()), err)
+			if err := s.take(ctx, w, settled[:n]); err != nil {
+				return err
 			}
+			settled = settled[n:]
 		}
 		if err := kafka.Sleep(ctx, pollInterval); err != nil {
 			return err
@@ -107,49 +112,68 @@ func (s spool) list(before []sighting) (waiting []sighting, err error) {
 
 func unchanged(a, b fs.FileInfo) bool { return a.Size() == b.Size() && a.ModTime().Equal(b.ModTime()) }
 
-// take commits a file's lines, then moves it, then forgets it. A crash between any two is harmless.
-func (s spool) take(ctx context.Context, w *connect.Writer, info fs.FileInfo) error {
-	path := filepath.Join(s.dir, info.Name())
-	ofFile := func(p position) bool { return p.Name == info.Name() }
-	changed := func() bool {
-		now, err := os.Stat(path)
-		return err != nil || !unchanged(info, now)
-	}
-	if changed() {
-		return nil
-	}
-	in, err := open(path)
+func (s spool) changed(f sighting) bool {
+	now, err := os.Stat(filepath.Join(s.dir, f.Name()))
+	return err != nil || !unchanged(f, now)
+}
+
+// take commits files' lines, then moves them, then forgets them. A crash between any two is harmless.
+func (s spool) take(ctx context.Context, w *connect.Writer, files []sighting) error {
+	positions, err := saved(w, func(position) bool { return true })
 	if err != nil {
-		err = unreadable{err}
-	} else {
-		err = s.read(ctx, w, in, ofFile)
-		in.close()
+		return err
 	}
-	folder := doneFolder
-	switch {
-	case ctx.Err() != nil:
-		return ctx.Err()
-	case !errors.As(err, new(unreadable)):
+	var read []sighting
+	failures := map[string]error{}
+	for _, f := range files {
+		if s.changed(f) {
+			continue
+		}
+		path, name := filepath.Join(s.dir, f.Name()), storedName(f.Name())
+		in, err := open(path)
+		if err != nil {
+			err = unreadable{err}
+		} else {
+			err = s.read(ctx, w, in, newIndex(slices.DeleteFunc(slices.Clone(positions), func(p position) bool { return p.Name != name })))
+			in.close()
+		}
+		switch {
+		case ctx.Err() != nil:
+			return ctx.Err()
+		case errors.As(err, new(unreadable)):
+			failures[f.Name()] = err
+		case err != nil:
+			return fmt.Errorf("%s: %w", path, err)
+		}
+		read = append(read, f)
+	}
+	for _, f := range read { // last, so that a stop in the middle of the group does not double a letter
+		if err := failures[f.Name()]; err != nil && !s.changed(f) {
+			w.Reject(connect.Record{Headers: []connect.Header{{Key: NameHeader, Value: []byte(f.Name())}}},
+				fmt.Errorf("%s is set aside in %s: %w", f.Name(), filepath.Join(s.dir, failedFolder), err))
+		}
+	}
+	if err := w.Flush(); err != nil {
+		return err
+	}
+	gone := map[string]bool{}
+	for _, f := range read {
+		switch path := filepath.Join(s.dir, f.Name()); {
+		case s.changed(f): // a later round goes on with one that has grown
+			continue
+		case failures[f.Name()] != nil:
+			err = moveInto(filepath.Join(s.dir, failedFolder), path)
+		case s.remove:
+			err = os.Remove(path)
+		default:
+			err = moveInto(filepath.Join(s.dir, doneFolder), path)
+		}
 		if err != nil {
 			return err
 		}
-	case !changed():
-		folder = failedFolder
-		w.Reject(connect.Record{Headers: []connect.Header{{Key: NameHeader, Value: []byte(info.Name())}}},
-			fmt.Errorf("%s is set aside in %s: %w", info.Name(), filepath.Join(s.dir, folder), err))
+		gone[storedName(f.Name())] = true
 	}
-	if err := w.Flush(); err != nil || changed() { // a later round goes on with one that has grown
-		return err
-	}
-	if s.remove && folder == doneFolder {
-		err = os.Remove(path)
-	} else {
-		err = moveInto(filepath.Join(s.dir, folder), path)
-	}
-	if err != nil {
-		return err
-	}
-	return forget(w, ofFile)
+	return forget(w, func(p position) bool { return gone[p.Name] })
 }
 
 func forget(w *connect.Writer, which func(position) bool) error {

@@ -1,9 +1,11 @@
 package file_test
 
 import (
+	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
+	"runtime"
 	"testing"
 	"time"
 
@@ -59,18 +61,35 @@ func TestSpoolSortsItsFiles(t *testing.T) {
 	require.ErrorIs(t, rig.Try(file.Spool(filepath.Join(dir, "absent"), rig.Topic)), os.ErrNotExist)
 }
 
-func TestSpoolGoesOnWithAFileThatGrewWhileItWasRead(t *testing.T) {
+func TestSpoolTakesManyFilesInFewTransactions(t *testing.T) {
 	t.Parallel()
 	rig, dir := connecttest.New(t), t.TempDir()
+	var want []string
+	for i := range 1100 {
+		want = append(want, fmt.Sprintf("%04d", i))
+		drop(t, dir, want[i], want[i])
+	}
+	rig.Finish(file.Spool(dir, rig.Topic, file.Remove()))
+	require.Equal(t, want, rig.Values())
+	require.Empty(t, files(t, dir))
+	require.Less(t, rig.Written(), int64(2*len(want)), "each transaction leaves a marker")
+}
+
+func TestSpoolGoesOnWithAFileThatGrewWhileItWasRead(t *testing.T) {
+	t.Parallel()
+	rig, dir, name := connecttest.New(t), t.TempDir(), "a"
+	if runtime.GOOS == "linux" {
+		name = "caf\xe9" // as an old archive names it
+	}
 	source := file.Spool(dir, rig.Topic, file.Key(func(line []byte) ([]byte, error) {
 		if string(line) == "1" {
-			return nil, os.WriteFile(filepath.Join(dir, "a"), []byte("1\n2\n"), 0o600)
+			return nil, os.WriteFile(filepath.Join(dir, name), []byte("1\n2\n"), 0o600)
 		}
 		return nil, nil
 	}))
 	stop := rig.Start(source)
 	drop(t, dir, ".a", "1\n")
-	require.NoError(t, os.Rename(filepath.Join(dir, ".a"), filepath.Join(dir, "a")))
+	require.NoError(t, os.Rename(filepath.Join(dir, ".a"), filepath.Join(dir, name)))
 	rig.Await(source, func(s connect.Status) bool { return s.Records == 2 })
 	require.NoError(t, stop())
 	require.Equal(t, []string{"1", "2"}, rig.Values())

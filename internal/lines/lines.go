@@ -40,6 +40,10 @@ type Reader struct {
 // NewReader reads as far as the first line's end, to see how r is written.
 func NewReader(r io.Reader) (*Reader, error) {
 	s := &Reader{Separator: '\n'}
+	size := int64(MaxBytes)
+	if sized, ok := r.(*io.SectionReader); ok { // clearing a whole buffer would cost a small file more than reading it
+		size = min(size, 2*sized.Size()+1) // UTF-16 grows by half at most
+	}
 	raw := bufio.NewReader(r)
 	r = raw
 	if magic, _ := raw.Peek(2); string(magic) == "\x1f\x8b" {
@@ -47,14 +51,14 @@ func NewReader(r io.Reader) (*Reader, error) {
 		if err != nil {
 			return nil, damaged(err)
 		}
-		s.Compressed = true
+		s.Compressed, size = true, MaxBytes
 		raw = bufio.NewReader(unpacked)
 		r = raw
 	}
 	if mark, _ := raw.Peek(2); string(mark) == "\xff\xfe" || string(mark) == "\xfe\xff" {
 		r = transform.NewReader(raw, unicode.BOMOverride(transform.Nop))
 	}
-	s.in = bufio.NewReaderSize(r, MaxBytes)
+	s.in = bufio.NewReaderSize(r, int(size))
 	for seen := 0; ; {
 		_, err := s.in.Peek(seen + 1)
 		head, _ := s.in.Peek(s.in.Buffered())
