@@ -17,6 +17,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/millrace-io/millrace/connect"
+	"github.com/millrace-io/millrace/connect/bluesky"
+	"github.com/millrace-io/millrace/connect/wikimedia"
 	"github.com/millrace-io/millrace/connect/x"
 	"github.com/millrace-io/millrace/internal/connecttest"
 )
@@ -351,4 +353,54 @@ func TestXRules(t *testing.T) {
 	rig.Drain = false
 	require.ErrorContains(t, rig.Try(source("secret", "(")), "a rule is refused")
 	require.ErrorContains(t, rig.Try(source("wrong", "a")), "401 Unauthorized")
+}
+
+func TestAFeedThatBreaksAfterEachReplayIsNotHammered(t *testing.T) {
+	t.Parallel()
+	rig := connecttest.New(t)
+	var connections atomic.Int64
+	_, url := serveFeed(t, func(_ *script, w http.ResponseWriter, _ *http.Request) {
+		connections.Add(1)
+		fmt.Fprint(w, `data: {"meta":{"id":"1","dt":"2025-01-01T00:00:00Z"}}`+"\n\nevent: error\ndata: broken\n\n")
+	})
+	source := wikimedia.Source(rig.Topic, wikimedia.Config{URL: url})
+	stop := rig.Start(source)
+	connecttest.Until(t, "three connections", func() bool { return connections.Load() >= 3 })
+	require.NoError(t, stop())
+	require.GreaterOrEqual(t, source.Status().Retries, connections.Load()-2, "all but the first and the last are waited out")
+	require.EqualValues(t, 1, source.Status().Records)
+}
+
+func TestADeeplyNestedEventIsADeadLetter(t *testing.T) {
+	t.Parallel()
+	rig := connecttest.New(t)
+	deep := `{"a":` + strings.Repeat("[", 8<<20)
+	_, url := serveFeed(t, func(_ *script, w http.ResponseWriter, r *http.Request) {
+		switch r.URL.Path {
+		case "/wikimedia":
+			_ = flush(w, "data: "+deep+"\n\n", false)
+		case "/2/tweets/search/stream":
+			_ = flush(w, deep+"\r\n", false)
+		case "/bluesky":
+			if socket, err := websocket.Accept(w, r, nil); err == nil {
+				_ = socket.Write(r.Context(), websocket.MessageText, []byte(deep))
+				_ = socket.Write(r.Context(), websocket.MessageText, []byte(`{"did":"d","time_us":1}`))
+				<-socket.CloseRead(r.Context()).Done()
+			}
+			return
+		default:
+			fmt.Fprint(w, "{}")
+			return
+		}
+		<-r.Context().Done()
+	})
+	for _, source := range []connect.Connector{
+		wikimedia.Source(rig.Topic, wikimedia.Config{URL: url + "/wikimedia"}),
+		bluesky.Source(rig.Topic, bluesky.Config{URL: "ws" + strings.TrimPrefix(url, "http") + "/bluesky"}),
+		x.Source(rig.Topic, x.Config{URL: url, Token: "secret", Rules: []x.Rule{{Value: "#go"}}}),
+	} {
+		stop := rig.Start(source)
+		rig.Await(source, func(s connect.Status) bool { return s.DeadLetters == 1 })
+		require.NoError(t, stop())
+	}
 }

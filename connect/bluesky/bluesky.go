@@ -7,6 +7,7 @@ package bluesky
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
 	"net/http"
 	"net/url"
@@ -14,7 +15,6 @@ import (
 	"time"
 
 	"github.com/coder/websocket"
-	"github.com/segmentio/encoding/json"
 
 	"github.com/millrace-io/millrace/connect"
 	"github.com/millrace-io/millrace/connect/internal/feed"
@@ -118,6 +118,7 @@ func (c Config) read(ctx context.Context, w *connect.Writer, conn *feed.Connecti
 	// The library gives a message that the connection's end cut short as if it were whole, so a broken one is rejected
 	// only once another has followed it.
 	var broken []byte
+	decode := feed.Decoder[Event[json.RawMessage]]()
 	for {
 		_, message, err := socket.Read(ctx)
 		if err != nil {
@@ -127,8 +128,7 @@ func (c Config) read(ctx context.Context, w *connect.Writer, conn *feed.Connecti
 			w.Reject(connect.Record{Value: broken}, errors.New("the message is no Jetstream event"))
 		}
 		broken = nil
-		var e Event[json.RawMessage]
-		err = json.Unmarshal(message, &e)
+		e, err := decode(message)
 		at := time.UnixMicro(e.TimeUS)
 		switch key := "at://" + e.DID + "/" + e.Commit.Collection + "/" + e.Commit.RKey; {
 		case err != nil || e.DID == "" || e.TimeUS <= 0:

@@ -49,7 +49,7 @@ const (
 // Source returns a connector that writes each event as Wikimedia sent it, under its meta.id and at its meta.dt.
 func Source(topic string, config Config) connect.Connector {
 	return connect.NewSource("wikimedia-"+topic, connect.Topic{Name: topic}, connect.SourceFunc(func(ctx context.Context, w *connect.Writer) error {
-		r := &reader{Config: config, w: w, windows: map[string]*feed.Window{}}
+		r := &reader{Config: config, w: w, windows: map[string]*feed.Window{}, decode: feed.Decoder[envelope](), decodeID: feed.Decoder[[]place]()}
 		if stored := w.Position(cursorKey); stored != nil {
 			if err := json.Unmarshal(stored, &r.cursor); err != nil {
 				return fmt.Errorf("the stored cursor is unreadable: %w", err)
@@ -64,6 +64,20 @@ type reader struct {
 	w       *connect.Writer
 	cursor  cursor
 	windows map[string]*feed.Window // one for each of Wikimedia's partitions, whose times may be far apart
+
+	decode   func([]byte) (envelope, error)
+	decodeID func([]byte) ([]place, error)
+}
+
+// An envelope is what the source reads of an event.
+type envelope struct {
+	Meta struct {
+		ID        string    `json:"id"`
+		Time      time.Time `json:"dt"`
+		Domain    string    `json:"domain"`
+		Topic     string    `json:"topic"`
+		Partition int       `json:"partition"`
+	} `json:"meta"`
 }
 
 // A cursor is where the stream started, and where each of the Kafka partitions behind it stands.
@@ -81,11 +95,7 @@ type place struct {
 }
 
 // advance takes in an event's id. Timestamps never go back, or each rewind would start from the one before.
-func (c *cursor) advance(id string) {
-	var places []place
-	if json.Unmarshal([]byte(id), &places) != nil {
-		return
-	}
+func (c *cursor) advance(places []place) {
 	for _, p := range places {
 		i := slices.IndexFunc(c.Places, func(q place) bool { return q.Topic == p.Topic && q.Partition == p.Partition })
 		if i < 0 {
@@ -162,7 +172,8 @@ func (r *reader) read(ctx context.Context, conn *feed.Connection) error {
 			continue
 		}
 		r.handle(conn, []byte(event.Data))
-		r.cursor.advance(event.LastEventID)
+		places, _ := r.decodeID([]byte(event.LastEventID)) // without an id the cursor stays
+		r.cursor.advance(places)
 		r.save()
 		if err := conn.Checkpoint(); err != nil {
 			return err
@@ -172,16 +183,7 @@ func (r *reader) read(ctx context.Context, conn *feed.Connection) error {
 }
 
 func (r *reader) handle(conn *feed.Connection, data []byte) {
-	var e struct {
-		Meta struct {
-			ID        string    `json:"id"`
-			Time      time.Time `json:"dt"`
-			Domain    string    `json:"domain"`
-			Topic     string    `json:"topic"`
-			Partition int       `json:"partition"`
-		} `json:"meta"`
-	}
-	err := json.Unmarshal(data, &e)
+	e, err := r.decode(data)
 	switch meta := e.Meta; {
 	case err != nil || meta.ID == "":
 		if r.window("", -1).Admit(string(data), time.Time{}) {

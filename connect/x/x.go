@@ -9,6 +9,7 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -18,8 +19,6 @@ import (
 	"strconv"
 	"strings"
 	"time"
-
-	"github.com/segmentio/encoding/json"
 
 	"github.com/millrace-io/millrace/connect"
 	"github.com/millrace-io/millrace/connect/internal/feed"
@@ -135,16 +134,16 @@ func (c Config) read(ctx context.Context, w *connect.Writer, conn *feed.Connecti
 	lines := bufio.NewScanner(body)
 	lines.Buffer(nil, feed.MaxEventBytes)
 	lines.Split(func(data []byte, _ bool) (int, []byte, error) { return bufio.ScanLines(data, false) }) // drops a half line
+	decode := feed.Decoder[struct {
+		Data struct {
+			ID        string    `json:"id"`
+			CreatedAt time.Time `json:"created_at"`
+		} `json:"data"`
+		Errors json.RawMessage `json:"errors"`
+	}]()
 	for lines.Scan() {
-		var event struct {
-			Data struct {
-				ID        string    `json:"id"`
-				CreatedAt time.Time `json:"created_at"`
-			} `json:"data"`
-			Errors json.RawMessage `json:"errors"`
-		}
 		line := bytes.TrimSpace(lines.Bytes())
-		switch err := json.Unmarshal(line, &event); {
+		switch event, err := decode(line); {
 		case len(line) == 0:
 			hear()
 		case err == nil && event.Data.ID != "":

@@ -9,10 +9,12 @@ import (
 	"io"
 	"net/http"
 	"strconv"
+	"sync/atomic"
 	"time"
 
 	"github.com/millrace-io/millrace/connect"
 	"github.com/millrace-io/millrace/internal/kafka"
+	"github.com/millrace-io/millrace/serde"
 )
 
 const (
@@ -22,6 +24,8 @@ const (
 	UserAgent = "Millrace (https://github.com/millrace-io/millrace)"
 	// maxRateLimitWait bounds how long a server can tell us to stay away.
 	maxRateLimitWait = 16 * time.Minute
+	// soundAge is how long a connection that brings nothing new must last to count as having worked.
+	soundAge = 10 * time.Second
 )
 
 // A Connection is one attempt to read a feed.
@@ -29,7 +33,9 @@ type Connection struct {
 	w       *connect.Writer
 	silence *time.Timer
 	idle    time.Duration
-	flowed  bool
+	opened  time.Time
+	lasted  atomic.Bool // it showed life at soundAge or later
+	wrote   bool
 }
 
 // Follow calls read again and again, with the back-off that feeds ask for, until it fails for good or ctx ends.
@@ -41,7 +47,7 @@ func Follow(ctx context.Context, w *connect.Writer, idle time.Duration, read fun
 	}
 	for failures := 0; ; failures++ {
 		attempt, cancel := context.WithCancelCause(ctx)
-		c := &Connection{w: w, idle: idle}
+		c := &Connection{w: w, idle: idle, opened: time.Now()}
 		c.silence = time.AfterFunc(idle, func() { cancel(fmt.Errorf("the feed has been silent for %s", idle)) })
 		err := read(attempt, c)
 		c.silence.Stop()
@@ -52,7 +58,8 @@ func Follow(ctx context.Context, w *connect.Writer, idle time.Duration, read fun
 		if ctx.Err() != nil || isFinal(err) {
 			return err
 		}
-		if c.flowed { // feeds cut connections as a matter of routine
+		// Feeds cut connections as a matter of routine. But one that breaks right after its replay would do so again.
+		if c.wrote || c.lasted.Load() {
 			w.Env().Logger.Info("connecting again", "cause", err)
 			failures = -1
 			continue
@@ -65,11 +72,15 @@ func Follow(ctx context.Context, w *connect.Writer, idle time.Duration, read fun
 }
 
 // Alive notes that the feed has sent something. It may be called from any goroutine.
-func (c *Connection) Alive() { c.silence.Reset(c.idle) }
+func (c *Connection) Alive() {
+	c.silence.Reset(c.idle)
+	if !c.lasted.Load() && time.Since(c.opened) >= soundAge {
+		c.lasted.Store(true)
+	}
+}
 
 // Checkpoint ends an event or a keep-alive. The time that the broker holds it up does not count as silence.
 func (c *Connection) Checkpoint() error {
-	c.flowed = true
 	c.silence.Stop()
 	defer c.Alive()
 	return Final(c.w.Checkpoint())
@@ -82,7 +93,13 @@ func (c *Connection) Write(key string, value []byte, at time.Time) {
 	} else {
 		c.w.SetLag(max(0, lag.Milliseconds()))
 	}
+	c.wrote = true
 	c.w.Write(connect.Record{Key: []byte(key), Value: value, Time: at})
+}
+
+// Decoder returns a function that reads an event's JSON, within serde's limit on nesting. Strings refer to the event.
+func Decoder[T any]() func([]byte) (T, error) {
+	return serde.JSON[T]().Codec(serde.Site{Borrow: true}).Decode
 }
 
 // Get opens a stream. Any byte of it counts as a sign of life.
