@@ -35,12 +35,12 @@ func TestRule22CompactionRespectsTransactions(t *testing.T) {
 	p = f.end(p, false)
 	f.ok(p.write(topic, 0, "b=2"))
 	f.end(p, true)
-	f.produce(topic, records("b=3", "c="))
+	f.produce(topic, records("c=", "b=3"))
 	f.upkeep()
 	require.Len(t, f.show(f.dump(topic)), 10, "the last segment is left alone")
 
 	f.compact()
-	f.always(func() { f.holds(topic, "0:a=1", "3:commit", "5:abort", "7:commit", "8:b=3", "9:c=") })
+	f.always(func() { f.holds(topic, "0:a=1", "3:commit", "5:abort", "7:commit", "8:c=", "9:b=3") })
 	first := f.split(f.dump(topic))[0]
 	require.True(t, first.ProducerID() == p.id && first.BaseSequence() == 0 && first.LastOffsetDelta() == 2)
 	require.Len(t, f.fetch(topic, 0, true).AbortedTransactions, 1)
@@ -50,14 +50,14 @@ func TestRule22CompactionRespectsTransactions(t *testing.T) {
 	f.pass(11 * time.Minute)
 	f.upkeep()
 	f.always(func() {
-		f.holds(topic, "0:a=1", "3:commit", "8:b=3")
+		f.holds(topic, "0:a=1", "3:commit", "9:b=3")
 		require.Empty(t, f.fetch(topic, 0, true).AbortedTransactions)
 	})
 
 	f.ok(open.write(topic, 0, "a=open"))
 	f.produce(topic, records("b=4"))
 	f.compact()
-	f.holds(topic, "0:a=1", "3:commit", "8:b=3", "10:a=open", "11:b=4")
+	f.holds(topic, "0:a=1", "3:commit", "9:b=3", "10:a=open", "11:b=4")
 	f.end(open, true)
 	f.compact()
 	f.holds(topic, "3:commit", "10:a=open", "11:b=4", "12:commit")
@@ -66,6 +66,18 @@ func TestRule22CompactionRespectsTransactions(t *testing.T) {
 
 func TestRule23TheLastBatchStaysEvenIfEmpty(t *testing.T) {
 	f := parallelFixture(t)
+	topic := f.newTopic(1, "cleanup.policy=compact", "segment.bytes=14", "min.cleanable.dirty.ratio=0", "delete.retention.ms=3600000")
+	f.produce(topic, idempotent(7, 0, 0, "a=1"))
+	f.produce(topic, records("a=", "b="))
+	f.produce(topic, records("c=1")) // which stays in the active segment
+	f.compact()
+	f.pass(2 * time.Hour)
+	f.upkeep()
+	f.always(func() { f.holds(topic, "0:empty", "2:empty", "3:c=1") })
+}
+
+func TestATombstoneStaysWhileItEndsThePartition(t *testing.T) {
+	f := parallelFixture(t)
 	topic := f.compactedTopic()
 	f.produce(topic, idempotent(7, 0, 0, "a=1"))
 	f.produce(topic, records("a=", "b="))
@@ -73,10 +85,12 @@ func TestRule23TheLastBatchStaysEvenIfEmpty(t *testing.T) {
 	require.Equal(t, []string{"1:a=", "2:b="}, f.show(f.fetch(topic, 0, false).RecordBatches), "a fetch crosses the gap")
 	f.pass(2 * time.Hour)
 	f.upkeep()
-	f.always(func() { f.holds(topic, "2:empty") })
+	f.always(func() { f.holds(topic, "2:b=") })
 	require.Zero(t, f.produce(topic, idempotent(7, 0, 0, "a=1")), "the producer is remembered without its batch")
 	f.produce(topic, records("c=1"))
 	f.compact()
+	f.pass(2 * time.Hour)
+	f.upkeep()
 	f.holds(topic, "3:c=1")
 }
 

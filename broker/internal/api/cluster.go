@@ -1,6 +1,7 @@
 package api
 
 import (
+	"maps"
 	"slices"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -142,7 +143,16 @@ func (s *session) describeLogDirs(req *kmsg.DescribeLogDirsRequest, resp *kmsg.D
 	for _, t := range req.Topics {
 		wanted[t.Topic] = append(wanted[t.Topic], t.Partitions...)
 	}
-	for _, t := range s.Log.Topics() {
+	var topics []*log.Topic
+	if req.Topics == nil {
+		topics = s.Log.Topics()
+	}
+	for _, name := range slices.Sorted(maps.Keys(wanted)) {
+		if t := s.Log.Topic(name); t != nil {
+			topics = append(topics, t)
+		}
+	}
+	for _, t := range topics {
 		described := kmsg.DescribeLogDirsResponseDirTopic{Topic: t.Name}
 		slices.Sort(wanted[t.Name])
 		for _, p := range t.Partitions {

@@ -23,6 +23,7 @@ type compaction struct {
 	views       []*view
 	aborts      map[int64][]Abort // by producer
 	keys        *keyMap
+	last        int64          // the partition's last offset
 	from, until int64          // the offsets whose keys are mapped
 	hasData     map[int64]bool // producers of whose present transaction something was kept
 
@@ -45,7 +46,7 @@ func (c *Cleaner) compact(ctx context.Context, p *Partition) error {
 	for _, a := range p.aborts {
 		pass.aborts[a.ProducerID] = append(pass.aborts[a.ProducerID], a)
 	}
-	pass.from = max(p.cleaned, p.trimmed, p.durable.Start)
+	pass.from, pass.last = max(p.cleaned, p.trimmed, p.durable.Start), p.durable.End-1
 	p.mu.Unlock()
 	defer func() { pass.release(len(pass.views)) }()
 
@@ -215,7 +216,8 @@ func (c *compaction) filter(b batch.Batch, out *segmentMeta) (kept batch.Batch) 
 }
 
 // filterRecords drops records that have been replaced. Tombstones, and markers with no data left, get a horizon when
-// first seen, and are dropped once that has passed.
+// first seen, and are dropped once that has passed. A tombstone that ends the partition stays, as it does in Kafka's
+// active segment: a client that reads up to the end is shown no empty batch, and would wait for ever.
 func (c *compaction) filterRecords(b batch.Batch, records batch.Reader, out *segmentMeta) batch.Batch {
 	horizon, stamped := b.DeleteHorizon()
 	if !stamped {
@@ -225,7 +227,7 @@ func (c *compaction) filterRecords(b batch.Batch, records batch.Reader, out *seg
 	count, doomed := int32(0), false
 	c.keep = c.keep[:0]
 	for scan := records; scan.Next(&r); {
-		transient := b.Control() || r.Key != nil && r.Value == nil
+		transient := b.Control() || r.Key != nil && r.Value == nil && r.Offset != c.last
 		keep := (b.Control() || r.Key == nil || !c.keys.replaced(r.Key, r.Offset)) && (!transient || !stamped || horizon > c.now)
 		if c.keep = append(c.keep, keep); keep {
 			count, doomed = count+1, doomed || transient && b.NextOffset() <= c.until

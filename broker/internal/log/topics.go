@@ -16,7 +16,7 @@ import (
 // MaxPartitions bounds the partitions of all topics together.
 const MaxPartitions = 200_000
 
-var legalName = regexp.MustCompile(`^[a-zA-Z0-9._-]{1,249}$`)
+var legalName = regexp.MustCompile(`^[a-zA-Z0-9._-]+$`) // a counted repeat would compile to 250 copies
 
 // A Topic is never changed: a new one takes its place.
 type Topic struct {
@@ -81,7 +81,7 @@ func (l *Log) OnDelete(forget func(*Topic)) { l.onDelete = append(l.onDelete, fo
 
 // CheckName refuses what Kafka would not take for a topic's name.
 func CheckName(name string) error {
-	if !legalName.MatchString(name) || name == "." || name == ".." {
+	if len(name) > 249 || !legalName.MatchString(name) || name == "." || name == ".." {
 		return refusal.New(kerr.InvalidTopicException, "%q is not a topic name: use up to 249 letters, digits, dots, dashes and underscores", name)
 	}
 	return nil
