@@ -12,7 +12,11 @@ import (
 	"github.com/millrace-io/millrace/internal/kafka"
 )
 
-const commitTimeout = 10 * time.Second
+const (
+	commitTimeout = 10 * time.Second
+	// fetchBytes bounds a fetch from one broker. Small records take a hundred times their packed size once decoded.
+	fetchBytes = 1 << 20
+)
 
 // A Reading says which records of a topic to read.
 type Reading struct {
@@ -36,7 +40,7 @@ func (a *Admin) Consume(ctx context.Context, r Reading, each func([]*kgo.Record)
 	if err != nil {
 		return err
 	}
-	options := []kgo.Opt{kgo.FetchMaxPartitionBytes(4 << 20), kgo.FetchMaxWait(500 * time.Millisecond)}
+	options := []kgo.Opt{kgo.FetchMaxWait(500 * time.Millisecond)}
 	if r.Uncommitted {
 		options = append(options, kgo.FetchIsolationLevel(kgo.ReadUncommitted()))
 	}
@@ -63,8 +67,12 @@ func (a *Admin) Consume(ctx context.Context, r Reading, each func([]*kgo.Record)
 	return err
 }
 
+func (a *Admin) newReader(options ...kgo.Opt) (*kgo.Client, error) {
+	return a.Cluster.NewReader(append(options, kgo.FetchMaxBytes(fetchBytes))...)
+}
+
 func (a *Admin) read(ctx context.Context, topic string, spans map[int32]kafka.Span, each func([]*kgo.Record) error, options ...kgo.Opt) error {
-	reader, err := a.Cluster.NewReader(options...)
+	reader, err := a.newReader(options...)
 	if err != nil {
 		return err
 	}
@@ -112,7 +120,7 @@ func (a *Admin) consumeInGroup(ctx context.Context, r Reading, spans map[int32]k
 			delete(next, partition)
 		}
 	}
-	member, err := a.Cluster.NewReader(append(options, kgo.ConsumerGroup(r.Group), kgo.ConsumeTopics(r.Topic), kgo.DisableAutoCommit(),
+	member, err := a.newReader(append(options, kgo.ConsumerGroup(r.Group), kgo.ConsumeTopics(r.Topic), kgo.DisableAutoCommit(),
 		kgo.BlockRebalanceOnPoll(), kgo.AdjustFetchOffsetsFn(startFresh), kgo.OnPartitionsRevoked(forget),
 		kgo.Balancers(kgo.CooperativeStickyBalancer(), kgo.RangeBalancer()))...)
 	if err != nil {
@@ -141,6 +149,7 @@ func (a *Admin) consumeInGroup(ctx context.Context, r Reading, spans map[int32]k
 		if err = fetches.Err(); errors.Is(err, context.DeadlineExceeded) {
 			err = ctx.Err()
 		}
+		var finished []int32
 		fetches.EachPartition(func(p kgo.FetchTopicPartition) {
 			span, known := spans[p.Partition]
 			if !known && r.Until == nil { // a partition added since
@@ -152,7 +161,7 @@ func (a *Admin) consumeInGroup(ctx context.Context, r Reading, spans map[int32]k
 			// Records past the end are not passed on, and must neither be committed nor take the group back.
 			reached := min(p.Records[len(p.Records)-1].Offset+1, max(span.End, p.Records[0].Offset))
 			if reached >= span.End {
-				member.PauseFetchPartitions(map[string][]int32{r.Topic: {p.Partition}})
+				finished = append(finished, p.Partition)
 			}
 			var rest []*kgo.Record
 			if rest, err = deliver(kafka.DataBefore(p.Records, span.End)); len(rest) > 0 {
@@ -164,6 +173,9 @@ func (a *Admin) consumeInGroup(ctx context.Context, r Reading, spans map[int32]k
 				next[p.Partition] = reached
 			}
 		})
+		if len(finished) > 0 { // together, as each call copies all that are paused
+			member.PauseFetchPartitions(map[string][]int32{r.Topic: finished})
+		}
 		if commitErr := commit(); commitErr != nil {
 			return fmt.Errorf("commit for group %q: %w", r.Group, commitErr)
 		}

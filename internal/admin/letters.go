@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -14,8 +15,12 @@ import (
 	"github.com/millrace-io/millrace/internal/kafka"
 )
 
-// resendBytes is about how much one transaction re-sends.
-const resendBytes = 4 << 20
+const (
+	// resendBytes is about how much one transaction re-sends.
+	resendBytes = 4 << 20
+	// A record that a letter lacks is fetched with nearbyBytes of what follows, which is kept for maxNearby partitions.
+	nearbyBytes, maxNearby = 64 << 10, 32
+)
 
 // A Letter is a dead letter in its topic.
 type Letter struct {
@@ -57,14 +62,22 @@ func (a *Admin) resent(ctx context.Context, app string) (map[origin]bool, error)
 // Letters calls each for an application's dead letters, oldest first.
 func (a *Admin) Letters(ctx context.Context, app string, each func(Letter) error) error {
 	topic := deadletter.Topic(app).Name
-	if _, err := a.Spans(ctx, topic); err != nil {
+	spans, err := a.Spans(ctx, topic)
+	if err != nil {
 		return err
 	}
 	read, err := a.LetterReader(ctx, app)
 	if err != nil {
 		return err
 	}
-	return a.Cluster.ReadToEnd(ctx, topic, func(r *kgo.Record) error { return each(read(r)) })
+	return a.read(ctx, topic, spans, func(records []*kgo.Record) error {
+		for _, r := range records {
+			if err := each(read(r)); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
 }
 
 // A Resend counts the letters from one topic that share a fate.
@@ -78,7 +91,7 @@ type Resend struct {
 // Resend returns what becomes of the wanted letters, and with execute does it. A record goes back once: a receipt for
 // it is committed in the same transaction.
 func (a *Admin) Resend(ctx context.Context, app string, wanted func(Letter) bool, execute bool, progress func(sent int64)) (plan []Resend, err error) {
-	s := &resender{Admin: a, app: app, progress: progress, spans: map[string]map[int32]kafka.Span{}, seen: map[origin]bool{}}
+	s := &resender{Admin: a, app: app, progress: progress, spans: map[string]map[int32]kafka.Span{}, seen: map[origin]bool{}, nearby: map[origin][]*kgo.Record{}}
 	if execute {
 		if err := s.start(ctx); err != nil { // first, so that another run is fenced before its receipts are read
 			return nil, err
@@ -120,6 +133,7 @@ type resender struct {
 	progress func(int64)
 	spans    map[string]map[int32]kafka.Span
 	seen     map[origin]bool
+	nearby   map[origin][]*kgo.Record // by topic and partition alone
 
 	producer *kgo.Client
 	pending  []*kgo.Record
@@ -169,21 +183,39 @@ func (s *resender) recover(ctx context.Context, l Letter) (r *kgo.Record, obstac
 	}
 	r = l.Original()
 	if l.Truncated || l.Derived {
-		var original *kgo.Record
-		if span.Start <= l.Offset && l.Offset < span.End {
-			err = s.read(ctx, l.Topic, map[int32]kafka.Span{l.Partition: {Start: l.Offset, End: l.Offset + 1}}, func(found []*kgo.Record) error {
-				if len(found) > 0 && (l.Derived || bytes.HasPrefix(found[0].Value, l.Value)) {
-					original = detach(found[0])
-				}
-				return nil
-			}, kgo.FetchMaxWait(10*time.Millisecond), kgo.FetchMaxPartitionBytes(1))
-		}
-		if original == nil {
+		original, err := s.original(ctx, l, span)
+		if original == nil || !l.Derived && !bytes.HasPrefix(original.Value, l.Value) {
 			return nil, "it lacks its record, which the topic no longer has", err
 		}
 		r = &kgo.Record{Topic: l.Topic, Partition: l.Partition, Key: original.Key, Value: original.Value, Headers: original.Headers, Timestamp: original.Timestamp}
 	}
 	return r, "", nil
+}
+
+// original reads a letter's record from its topic, or returns nil. It keeps what came with it, for the next letters.
+func (s *resender) original(ctx context.Context, l Letter, span kafka.Span) (*kgo.Record, error) {
+	if l.Offset < span.Start || l.Offset >= span.End {
+		return nil, nil
+	}
+	place := origin{topic: l.Topic, partition: l.Partition}
+	near := s.nearby[place]
+	if len(near) == 0 || l.Offset < near[0].Offset || l.Offset > near[len(near)-1].Offset {
+		err := s.read(ctx, l.Topic, map[int32]kafka.Span{l.Partition: {Start: l.Offset, End: span.End}}, func(found []*kgo.Record) error {
+			near = found
+			return errEnough
+		}, kgo.FetchMaxWait(10*time.Millisecond), kgo.FetchMaxPartitionBytes(nearbyBytes))
+		if !errors.Is(err, errEnough) {
+			return nil, err
+		}
+		if len(s.nearby) >= maxNearby {
+			clear(s.nearby)
+		}
+		s.nearby[place] = near
+	}
+	if i, ok := slices.BinarySearchFunc(near, l.Offset, func(r *kgo.Record, offset int64) int { return cmp.Compare(r.Offset, offset) }); ok {
+		return detach(near[i]), nil
+	}
+	return nil, nil
 }
 
 func (s *resender) commit(ctx context.Context) error {

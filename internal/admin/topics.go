@@ -66,7 +66,11 @@ func (a *Admin) Topics(ctx context.Context, names ...string) ([]Topic, error) {
 		return nil, err
 	}
 	sizes := map[string]map[int32]int64{}
-	dirs, _ := a.Kafka.DescribeAllLogDirs(ctx, nil) // not every user may ask
+	var wanted kadm.TopicsSet // nil asks for all
+	if len(names) > 0 {
+		wanted = details.TopicsSet()
+	}
+	dirs, _ := a.Kafka.DescribeAllLogDirs(ctx, wanted) // not every user may ask
 	for _, broker := range dirs {
 		broker.EachPartition(func(p kadm.DescribedLogDirPartition) {
 			if sizes[p.Topic] == nil {
