@@ -18,6 +18,7 @@ func migrateCommand() *cobra.Command {
 read back and compared, and a run that was cut short can be repeated.
 
 Only committed records are copied, so offsets change; those of groups, dead letters and skips are translated.
+A topic on the default retention that has older records than that gets retention.ms=-1, or Kafka would delete them.
 With --registry the schemas are imported there under their ids. Without it their topic, _schemas, is copied, and
 "millrace console --serve-registry" can serve it. A PostgreSQL sink keeps offsets in its database: it stops, and
 names the statement that has it write the table again.`)
@@ -75,7 +76,9 @@ names the statement that has it write the table again.`)
 			}
 			var records int64
 			for _, t := range plan.Topics {
-				records += t.Records
+				if records += t.Records; t.KeptForEver {
+					c.say("Topic %s has records older than the default retention, so its copy has retention.ms=-1.", t.Name)
+				}
 			}
 			c.say("Verified %d records in %d topics, and the offsets of %d groups.", records, len(plan.Topics), len(plan.Groups))
 			return nil

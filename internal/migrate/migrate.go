@@ -10,7 +10,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/twmb/franz-go/pkg/sr"
 
@@ -34,15 +33,16 @@ type Plan struct {
 	Groups  []string `json:"groups"`
 	Schemas int      `json:"schemas"`
 
-	migration Migration
-	groups    []admin.Group
-	schemas   *schemas
-	offsets   offsets
+	migration    Migration
+	byName, byID map[string]*Topic // the id is the source's, in hexadecimal
+	groups       []admin.Group
+	schemas      *schemas
+	offsets      offsets
 }
 
 // Plan checks that nothing in the target stands in the way. It writes nothing.
 func (m Migration) Plan(ctx context.Context) (*Plan, error) {
-	p := &Plan{migration: m, offsets: offsets{}, Topics: []*Topic{}, Groups: []string{}}
+	p := &Plan{migration: m, offsets: offsets{}, Topics: []*Topic{}, Groups: []string{}, byName: map[string]*Topic{}, byID: map[string]*Topic{}}
 	listed, err := m.From.Topics(ctx)
 	if err != nil {
 		return nil, err
@@ -63,6 +63,7 @@ func (m Migration) Plan(ctx context.Context) (*Plan, error) {
 			return nil, err
 		}
 		p.Topics, compare = append(p.Topics, t), compare || t.Exists
+		p.byName[t.Name], p.byID[hex.EncodeToString(t.source.ID[:])] = t, t
 	}
 	// Those that name offsets of other topics come after them.
 	slices.SortStableFunc(p.Topics, func(a, b *Topic) int { return a.rank() - b.rank() })
@@ -133,7 +134,7 @@ func (p *Plan) eachGroup(ctx context.Context, do func(g, there admin.Group, move
 	for _, g := range p.groups {
 		var moves []admin.Move
 		for _, at := range g.Offsets {
-			if at.Offset >= 0 && slices.ContainsFunc(p.Topics, func(t *Topic) bool { return t.Name == at.Topic }) {
+			if at.Offset >= 0 && p.byName[at.Topic] != nil {
 				to := p.offsets[place{at.Topic, at.Partition}][at.Offset].offset
 				moves = append(moves, admin.Move{Topic: at.Topic, Partition: at.Partition, To: to, Metadata: p.withNewIDs(at.Metadata)})
 			}
@@ -166,8 +167,14 @@ func difference(moves []admin.Move, g admin.Group, required bool) error {
 
 // withNewIDs replaces topics' ids, which Millrace always stores in hexadecimal.
 func (p *Plan) withNewIDs(text string) string {
-	for _, t := range p.Topics {
-		text = strings.ReplaceAll(text, hex.EncodeToString(t.source.ID[:]), hex.EncodeToString(t.target.ID[:]))
+	const length = 2 * len(admin.Topic{}.ID)
+	var out []byte
+	for len(text) >= length {
+		if t := p.byID[text[:length]]; t != nil {
+			out, text = hex.AppendEncode(out, t.target.ID[:]), text[length:]
+		} else {
+			out, text = append(out, text[0]), text[1:]
+		}
 	}
-	return text
+	return string(out) + text
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -156,4 +157,18 @@ func TestSchemasKeepTheirIDs(t *testing.T) {
 	m.Registry = nil
 	require.NoError(t, m.run(ctx))
 	same(registryOf(m.To))
+}
+
+func TestOldRecordsOutliveTheTargetsDefaultRetention(t *testing.T) {
+	m, ctx := newMigration(t), t.Context()
+	for topic, age := range map[string]time.Duration{"history": 30 * 24 * time.Hour, "live": time.Hour} {
+		require.NoError(t, m.From.CreateTopic(ctx, kafka.TopicSpec{Name: topic}))
+		require.NoError(t, m.From.Client.ProduceSync(ctx, &kgo.Record{Topic: topic, Timestamp: time.Now().Add(-age)}, &kgo.Record{Topic: topic}).FirstErr())
+	}
+	require.NoError(t, m.run(ctx))
+	for topic, want := range map[string]string{"history": "-1", "live": "604800000"} {
+		copied, err := m.To.Topic(ctx, topic)
+		require.NoError(t, err)
+		require.Equal(t, want, copied.Setting("retention.ms"), topic)
+	}
 }

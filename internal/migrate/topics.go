@@ -8,6 +8,7 @@ import (
 	"maps"
 	"math"
 	"strconv"
+	"strings"
 	"sync/atomic"
 	"time"
 
@@ -34,10 +35,13 @@ type Topic struct {
 	Exists bool `json:"exists"`
 	// Records is how many were verified.
 	Records int64 `json:"records"`
+	// KeptForEver means that the copy has no retention, as the default would have deleted some of its records at once.
+	KeptForEver bool `json:"kept_for_ever,omitempty"`
 
 	source, target admin.Topic
 	translate      func(*kgo.Record) *kgo.Record // nil unless its records name offsets or ids
 	copied         []digest                      // by partition
+	oldest         int64                         // the least of its records' timestamps, or 0
 }
 
 func (t *Topic) rank() int {
@@ -94,6 +98,13 @@ func (p *Plan) release(ctx context.Context, t *Topic) error {
 		return nil
 	}
 	settings := ownSettings(t.source)
+	// Our broker's default also counts from the write, whereas Kafka's goes by the timestamps alone.
+	if _, own := settings["retention.ms"]; !own && strings.Contains(t.source.Setting("cleanup.policy"), "delete") {
+		retention, _ := strconv.ParseInt(t.source.Setting("retention.ms"), 10, 64)
+		if t.KeptForEver = retention > 0 && t.oldest > 0 && t.oldest < time.Now().UnixMilli()-retention; t.KeptForEver {
+			settings["retention.ms"] = "-1"
+		}
+	}
 	var unset []string
 	for name := range held {
 		if _, ok := settings[name]; !ok {
@@ -154,6 +165,9 @@ func (p *Plan) pass(ctx context.Context, t *Topic, write func(*kgo.Record) error
 		own := &t.copied[r.Partition]
 		if cursors[r.Partition].reach(r.Offset, own.count); t.translate != nil {
 			r = t.translate(r)
+		}
+		if at := r.Timestamp.UnixMilli(); at >= 0 && (t.oldest == 0 || at < t.oldest) {
+			t.oldest = max(at, 1)
 		}
 		own.add(r)
 		switch had := &there[r.Partition]; {
