@@ -21,10 +21,14 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
+	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/millrace-io/millrace/app"
+	"github.com/millrace-io/millrace/internal/listen"
+	"github.com/millrace-io/millrace/internal/listen/listentest"
 	"github.com/millrace-io/millrace/internal/shoptest"
+	"github.com/millrace-io/millrace/internal/tlsfiles"
 	"github.com/millrace-io/millrace/streams"
 )
 
@@ -194,4 +198,39 @@ func TestAnErrorIsStatus1(t *testing.T) {
 	output, _ := cmd.CombinedOutput()
 	require.Equal(t, 1, cmd.ProcessState.ExitCode())
 	require.Contains(t, string(output), "cannot be used in a topic's name")
+}
+
+func TestTLSAndUsersProtectTheEmbeddedBrokersAddress(t *testing.T) {
+	certFile, keyFile := listentest.Certificate(t)
+	usersFile, accounts := filepath.Join(t.TempDir(), "users"), listen.Accounts{}
+	require.NoError(t, errors.Join(accounts.SetPassword("ada", "secret"), accounts.Write(usersFile)))
+	trust, err := tlsfiles.Load(certFile, "", "")
+	require.NoError(t, err)
+	a := newApp(t, "-drain", "-listen", "127.0.0.1:0", "-tls-cert", certFile, "-tls-key", keyFile, "-users", usersFile)
+	a.After = func(ctx context.Context, c streams.Config) error {
+		for password, want := range map[string]error{"secret": nil, "wrong": kerr.SaslAuthenticationFailed} {
+			client, err := streams.Cluster{Brokers: c.Cluster.Brokers, TLS: trust, User: "ada", Password: password}.NewClient()
+			require.NoError(t, err)
+			defer client.Close()
+			require.ErrorIs(t, client.Ping(ctx), want)
+		}
+		report, err := shop.Report(ctx, c)
+		require.Contains(t, report, "sold=30 ")
+		return err
+	}
+	require.NoError(t, a.Run(t.Context(), shop.Topology(), shop.Sources(30)...))
+}
+
+func TestAStopBeforeTheBrokersAnswerFailsOnlyADrain(t *testing.T) {
+	silent, err := net.Listen("tcp", "127.0.0.1:0")
+	require.NoError(t, err)
+	defer silent.Close()
+	for _, cause := range []error{nil, errors.New("a signal")} {
+		ctx, stop := context.WithCancelCause(t.Context())
+		stop(cause)
+		a := newApp(t, "-brokers", silent.Addr().String())
+		require.NoError(t, a.Run(ctx, shop.Topology(), shop.Sources(1)...))
+		a.Drain = true
+		require.ErrorContains(t, a.Run(ctx, shop.Topology(), shop.Sources(1)...), "before the drain was done")
+	}
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/millrace-io/millrace/broker"
 	"github.com/millrace-io/millrace/internal/listen"
+	"github.com/millrace-io/millrace/internal/portal"
 	"github.com/millrace-io/millrace/schema"
 )
 
@@ -25,8 +26,12 @@ func (a *App) embed(ctx context.Context, security listen.Security, fail context.
 		return nil, errors.New("no brokers are named, so each pod would run on a private, empty broker; " +
 			"set MILLRACE_BROKERS, or MILLRACE_EMBEDDED=true for one pod with a lasting volume")
 	}
+	if o.listen == "" { // TLS and users are then for HTTP alone
+		security = listen.Security{}
+	}
 	b, err := broker.Start(broker.Config{
-		Dir: filepath.Join(a.DataDir, "broker"), Listen: o.listen, Logger: a.Logger, Insecure: security.Insecure, AnyReplicationFactor: true,
+		Dir: filepath.Join(a.DataDir, "broker"), Listen: o.listen, Logger: a.Logger, AnyReplicationFactor: true,
+		TLS: security.TLS, Users: security.Users, Insecure: security.Insecure,
 	})
 	if err != nil {
 		return nil, fmt.Errorf("start the embedded broker: %w", err)
@@ -39,7 +44,12 @@ func (a *App) embed(ctx context.Context, security listen.Security, fail context.
 		}
 	}()
 	inside := &embedded{broker: b}
-	a.Cluster.Brokers, a.Cluster.TLS, a.Cluster.User, a.Cluster.Password = []string{b.Addr()}, nil, "", ""
+	own, err := portal.OwnCluster(b.Addr(), security)
+	if err != nil {
+		return nil, errors.Join(err, b.Close())
+	}
+	own.Options = append(own.Options, a.Cluster.Options...)
+	a.Cluster = own
 	if a.Instance == "" { // the folder's lock allows one copy, which should not wait for itself after a move or a new host name
 		a.Instance = a.App + "-embedded"
 	}

@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"os"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/dustin/go-humanize"
@@ -36,7 +37,7 @@ func (a *App) addFlags(flags *flag.FlagSet) {
 	o := &a.options
 	parsed := func(name, usage string, parse func(string) error) {
 		variable := envflag.Variable(name)
-		if text := os.Getenv(variable); text != "" {
+		if text := strings.TrimSpace(os.Getenv(variable)); text != "" {
 			if err := parse(text); err != nil {
 				o.badVariables = append(o.badVariables, fmt.Errorf("%s=%q: %w", variable, text, err))
 			}
@@ -46,8 +47,11 @@ func (a *App) addFlags(flags *flag.FlagSet) {
 	count := func(name, usage string, bits int, set func(int64)) {
 		parsed(name, usage, func(text string) error {
 			n, err := strconv.ParseUint(text, 10, bits-1)
+			if err != nil {
+				return fmt.Errorf("it takes a whole number from 0 to %d", 1<<(bits-1)-1)
+			}
 			set(int64(n))
-			return err
+			return nil
 		})
 	}
 	boolean := func(value *bool, name, usage string) {
@@ -61,7 +65,7 @@ func (a *App) addFlags(flags *flag.FlagSet) {
 	envflag.String(flags, &a.StateDir, "state-dir", "`folder` for local state (default: within -data)")
 	envflag.String(flags, &a.Instance, "instance", "this copy's `name` across restarts (default: from the host and the state folder)")
 	boolean(&o.embedded, "embedded", "use the embedded broker even under Kubernetes")
-	envflag.String(flags, &o.listen, "listen", "`address` of the embedded broker (default: a free loopback port)")
+	envflag.String(flags, &o.listen, "listen", "`address` of the embedded broker, to which -tls-cert and -users then apply (default: a free loopback port)")
 	envflag.String(flags, &o.http, "http", "`address` of the console, and of the embedded schema registry and REST proxy (default: a free loopback port)")
 	envflag.String(flags, &o.health, "health", "`address` of /healthz, /readyz and /metrics (default: a free loopback port)")
 	count("partitions", "`count` of partitions for new topics (default 4)", 32, func(n int64) { a.Partitions = int32(n) })

@@ -16,7 +16,8 @@ import (
 	"github.com/millrace-io/millrace/streams"
 )
 
-// Run is Main without the command line, the signals and the exit. It returns nil when ctx ends or a drain is done.
+// Run is Main without the command line, the signals and the exit. It returns nil when a drain is done or, unless it
+// drains, when ctx ends.
 func (a App) Run(ctx context.Context, t *streams.Topology, connectors ...connect.Connector) (err error) {
 	if a.options.printPlan {
 		plan, err := t.Plan()
@@ -65,10 +66,12 @@ func (a App) Run(ctx context.Context, t *streams.Topology, connectors ...connect
 	defer stopServing()
 
 	err = a.work(ctx, pipeline, connectors)
-	if ctx.Err() != nil && errors.Is(err, context.Cause(ctx)) {
-		err = nil
+	if stopped := ctx.Err() != nil && (errors.Is(err, ctx.Err()) || errors.Is(err, context.Cause(ctx))); !stopped {
+		return err
+	} else if a.Drain {
+		return errInterrupted
 	}
-	return err
+	return nil
 }
 
 func (a *App) work(ctx context.Context, pipeline *streams.Pipeline, connectors []connect.Connector) error {

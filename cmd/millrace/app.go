@@ -1,7 +1,6 @@
 package main
 
 import (
-	"context"
 	"errors"
 	"flag"
 	"fmt"
@@ -10,17 +9,15 @@ import (
 	"path/filepath"
 
 	"github.com/spf13/cobra"
-	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/millrace-io/millrace/broker"
 	"github.com/millrace-io/millrace/internal/admin"
 	"github.com/millrace-io/millrace/internal/envflag"
 	"github.com/millrace-io/millrace/internal/kafka"
-	"github.com/millrace-io/millrace/internal/manifest"
 )
 
 func appCommand() *cobra.Command {
-	return connectorGroup("app", "Look after an application",
+	return commandGroup("app", "Look after an application",
 		appDescribeCommand(),
 		appLettersCommand(),
 		appResendCommand(),
@@ -30,44 +27,37 @@ func appCommand() *cobra.Command {
 	)
 }
 
-// An appTarget is an application on its cluster.
-type appTarget struct {
-	id       string
-	client   *kgo.Client
-	manifest *manifest.Manifest
-}
-
-// onApp makes cmd take an application's id as its first argument, and the flags that say where it runs.
-// run gets the other arguments.
-func onApp(cmd *cobra.Command, run func(ctx context.Context, app *appTarget, args []string) error) *cobra.Command {
-	if cmd.Args == nil {
-		cmd.Args = cobra.ExactArgs(1)
-	}
-	c := asCall(cmd).orEmbedded()
-	c.Flags().Lookup("json").Hidden = true
-	return c.does(func(args []string) (_ any, err error) {
-		app := &appTarget{id: args[0], client: c.Client}
-		if app.manifest, err = manifest.Read(c.ctx, c.Cluster, app.id); err != nil {
-			return nil, err
-		}
-		return nil, run(c.ctx, app, args[1:])
-	})
-}
-
 // orEmbedded lets a call whose first argument is an application work on its data folder, if no brokers are named.
 func (c *call) orEmbedded() *call {
 	var shared flag.FlagSet
-	c.dataDir = new(string)
-	envflag.String(&shared, c.dataDir, "data", "without --brokers, the data `folder` of a stopped program with an embedded broker (default millrace-data/APP)")
+	envflag.String(&shared, &c.dataDir, "data", "without --brokers, the data `folder` of a stopped program with an embedded broker (default millrace-data/APP)")
 	c.Flags().AddGoFlagSet(&shared)
+	c.MarkFlagsMutuallyExclusive("data", "brokers")
+	c.onApp = true
 	return c
+}
+
+// orFolder lets a call work on a data folder that the command line names.
+func (c *call) orFolder() *call {
+	c.Flags().StringVar(&c.dataDir, "data", "", "in place of a cluster, the data `folder` of a stopped program or broker")
+	c.MarkFlagsMutuallyExclusive("data", "brokers")
+	return c
+}
+
+// brokerFolder returns the first of some folders within dir that holds a broker's data. A program's is "broker".
+func brokerFolder(dir string, within ...string) (_ string, found bool) {
+	for _, name := range within {
+		if _, err := os.Stat(filepath.Join(dir, name, "snapshot")); err == nil {
+			return filepath.Join(dir, name), true
+		}
+	}
+	return dir, false
 }
 
 // openEmbedded runs a broker on the data folder of a program or of "millrace serve", for this process alone.
 func openEmbedded(cmd *cobra.Command, dir string) (_ *admin.Admin, closeAll func() error, err error) {
-	if _, err := os.Stat(filepath.Join(dir, "broker")); err == nil {
-		dir = filepath.Join(dir, "broker")
-	} else if _, err := os.Stat(filepath.Join(dir, "snapshot")); err != nil {
+	dir, found := brokerFolder(dir, "broker", ".")
+	if !found {
 		return nil, nil, fmt.Errorf("%s holds no broker's data; name a program's data folder with --data, or a cluster with --brokers", dir)
 	}
 	logger := slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), &slog.HandlerOptions{Level: slog.LevelWarn}))

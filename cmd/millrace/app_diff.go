@@ -5,8 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"strconv"
-	"strings"
 
 	"github.com/spf13/cobra"
 	"golang.org/x/text/encoding/unicode"
@@ -31,7 +29,7 @@ The status is 1 if a change would be refused, or needs a drain first.`,
 			}
 			changes, unsafe := (&manifest.Deployed{Plan: *old}).Compare(next), 0
 			for _, change := range changes {
-				fmt.Fprintf(cmd.OutOrStdout(), "%s: %s\n", change.Verdict, strings.Map(visible, change.Text))
+				fmt.Fprintf(cmd.OutOrStdout(), "%s: %s\n", change.Verdict, oneLine(change.Text))
 				if change.Verdict != manifest.Safe {
 					unsafe++
 				}
@@ -62,12 +60,4 @@ func readPlan(path string) (*manifest.Plan, error) {
 		return nil, fmt.Errorf("%s is not what a program's -plan prints: %w", path, err)
 	}
 	return plan, nil
-}
-
-// visible keeps a file's text from steering the terminal.
-func visible(r rune) rune {
-	if strconv.IsPrint(r) {
-		return r
-	}
-	return '?'
 }

@@ -62,7 +62,7 @@ func TestTheCommandInAStopMessageGetsPastIt(t *testing.T) {
 		"other":           "no such application",
 		"shop --topic in": "as the stop message does",
 		"shop --topic in --partition 0 --offset 2":        "no offset 2",
-		"shop --topic in --partition 1 --offset 0":        "no partition 1",
+		"shop --topic in --partition 1 --offset 0":        `partition 1 of topic "in" does not exist`,
 		"shop --topic shop-plan --partition 0 --offset 0": "does not read",
 		"shop --topic in --oversized b":                   "not the key itself",
 		"shop --topic in --partition 0 --offset 1 --undo": "no such skip",

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -31,7 +30,8 @@ type call struct {
 	ctx           context.Context
 	json, execute bool
 	loadCluster   func() (kafka.Cluster, error)
-	dataDir       *string // see orEmbedded
+	dataDir       string // see orEmbedded and orFolder
+	onApp         bool   // the first argument is an application
 	registry      serde.RegistryConfig
 	plain         strings.Builder // what is printed unless --json is given
 }
@@ -41,11 +41,7 @@ type action func(args []string) (any, error)
 
 // newCall returns a command whose action is set by does.
 func newCall(use, short string, args cobra.PositionalArgs) *call {
-	return asCall(&cobra.Command{Use: use, Short: short, Args: args, ValidArgsFunction: cobra.NoFileCompletions})
-}
-
-func asCall(cmd *cobra.Command) *call {
-	c := &call{Command: cmd}
+	c := &call{Command: &cobra.Command{Use: use, Short: short, Args: args, ValidArgsFunction: cobra.NoFileCompletions}}
 	var shared flag.FlagSet
 	c.loadCluster = kafka.Flags(&shared)
 	c.Flags().AddGoFlagSet(&shared)
@@ -77,11 +73,14 @@ func (c *call) connect(ctx context.Context, args []string) (disconnect func() er
 	switch c.ctx = ctx; {
 	case err != nil:
 		return nil, err
+	case c.dataDir != "" && c.Flags().Changed("data"), c.onApp && len(cluster.Brokers) == 0: // the flag beats MILLRACE_BROKERS
+		if c.dataDir == "" {
+			c.dataDir = filepath.Join("millrace-data", args[0])
+		}
+		c.Admin, disconnect, err = openEmbedded(c.Command, c.dataDir)
+		return disconnect, err
 	case len(cluster.Brokers) > 0:
 		c.Admin, err = admin.Connect(ctx, cluster)
-	case c.dataDir != nil:
-		c.Admin, disconnect, err = openEmbedded(c.Command, cmp.Or(*c.dataDir, filepath.Join("millrace-data", args[0])))
-		return disconnect, err
 	default:
 		cluster.Brokers = []string{defaultBroker}
 		if c.Admin, err = admin.Connect(ctx, cluster); err != nil {
@@ -183,7 +182,7 @@ func (c *call) completes(many bool, list func() ([]string, error)) {
 	c.ValidArgsFunction = func(cmd *cobra.Command, args []string, _ string) ([]string, cobra.ShellCompDirective) {
 		ctx, cancel := context.WithTimeout(cmd.Context(), 2*time.Second)
 		defer cancel()
-		if len(args) > 0 && !many {
+		if len(args) > 0 && !many || c.dataDir != "" { // a key press must not open a folder, which ends its transactions
 			return nil, cobra.ShellCompDirectiveNoFileComp
 		} else if _, err := c.connect(ctx, args); err != nil {
 			return nil, cobra.ShellCompDirectiveNoFileComp

@@ -18,10 +18,10 @@ import (
 )
 
 func consumeCommand() *cobra.Command {
-	c := newCall("consume TOPIC", "Print a topic's records, one a line", cobra.ExactArgs(1))
+	c := newCall("consume TOPIC", "Print a topic's records, one a line", cobra.ExactArgs(1)).orFolder()
 	c.explain("To a pipe or a file, values go byte for byte, and a null is an empty line. On a terminal, control characters show\n" +
 		"as escapes. With --registry, a record that has a schema shows as JSON. Only committed records are read.\n" +
-		"It starts at the end and waits for more, or with --drain or --until starts at the beginning.")
+		"It starts at the end and waits for more, or with --drain, --until or --data starts at the beginning.")
 	c.Example = "millrace consume payments --from-beginning --drain\nmillrace consume payments --since 15m --keys --headers"
 	c.completes(false, c.topicNames)
 	c.addRegistryFlags()
@@ -56,7 +56,7 @@ func consumeCommand() *cobra.Command {
 		if r.Topic = args[0]; flags.Changed("count") && r.Count < 1 {
 			return nil, usage("--count must be at least 1")
 		}
-		if *drain && r.Until == nil {
+		if (*drain || c.dataDir != "") && r.Until == nil { // nothing else can write to a folder
 			r.Until = new(admin.Latest())
 		}
 		if r.Until == nil && !flags.Changed("from-beginning") && !flags.Changed("offset") && !flags.Changed("since") {

@@ -13,13 +13,13 @@ import (
 )
 
 func groupCommand() *cobra.Command {
-	cmd := &cobra.Command{Use: "group", Short: "List, describe, reset and delete consumer groups", Aliases: []string{"groups"}}
-	cmd.AddCommand(groupList(), groupDescribe(), groupReset(), groupDelete())
+	cmd := commandGroup("group", "List, describe, reset and delete consumer groups", groupList(), groupDescribe(), groupReset(), groupDelete())
+	cmd.Aliases = []string{"groups"}
 	return cmd
 }
 
 func groupList() *cobra.Command {
-	c := newCall("list", "List the groups, with their lag", cobra.NoArgs)
+	c := newCall("list", "List the groups, with their lag", cobra.NoArgs).orFolder()
 	c.Aliases = []string{"ls"}
 	return c.does(func([]string) (any, error) {
 		groups, err := c.Admin.Groups(c.ctx)
@@ -38,7 +38,7 @@ func (c *call) groupTable(groups ...admin.Group) {
 }
 
 func groupDescribe() *cobra.Command {
-	c := newCall("describe GROUP", "Show a group's members, offsets and lag", cobra.ExactArgs(1))
+	c := newCall("describe GROUP", "Show a group's members, offsets and lag", cobra.ExactArgs(1)).orFolder()
 	c.explain("Lag counts offsets. The marker that ends a transaction takes one, so some clients rest at a lag of 1.")
 	c.completes(false, c.groupNames)
 	return c.does(func(args []string) (any, error) {
@@ -67,7 +67,7 @@ func (c *call) groupDetails(g admin.Group) {
 }
 
 func groupReset() *cobra.Command {
-	c := newCall("reset GROUP", "Move the offsets of a group that is stopped", cobra.ExactArgs(1))
+	c := newCall("reset GROUP", "Move the offsets of a group that is stopped", cobra.ExactArgs(1)).orFolder()
 	c.explain("An offset outside a partition becomes the nearest within it. This leaves a pipeline's state as it is, so\n" +
 		"records that are read again count twice: to reprocess, use \"millrace app reset\".")
 	c.Example = "millrace group reset billing --by-period 2h --topic payments:0,1 --execute"
@@ -153,7 +153,7 @@ func parseTopicPartitions(text string) (topic string, partitions []int32, err er
 }
 
 func groupDelete() *cobra.Command {
-	c := newCall("delete GROUP", "Delete a group that is stopped, with its offsets", cobra.ExactArgs(1))
+	c := newCall("delete GROUP", "Delete a group that is stopped, with its offsets", cobra.ExactArgs(1)).orFolder()
 	c.completes(false, c.groupNames)
 	c.addExecuteFlag()
 	return c.does(func(args []string) (any, error) {

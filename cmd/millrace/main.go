@@ -28,12 +28,15 @@ func rootCommand() *cobra.Command {
 		SilenceUsage:  true,
 		SilenceErrors: true,
 	}
-	root.AddCommand(serveCommand(), consoleCommand(), schemaCommand())
-	root.AddCommand(usersCommand())
-	root.AddCommand(appCommand())
-	root.AddCommand(sinkCommand(), sourceCommand())
-	root.AddCommand(topicCommand(), produceCommand(), consumeCommand(), groupCommand(), migrateCommand())
+	root.AddCommand(serveCommand(), consoleCommand(), schemaCommand(), usersCommand(), appCommand(), sinkCommand(), sourceCommand(),
+		topicCommand(), produceCommand(), consumeCommand(), groupCommand(), migrateCommand())
 	return root
+}
+
+func commandGroup(use, short string, commands ...*cobra.Command) *cobra.Command {
+	cmd := &cobra.Command{Use: use, Short: short}
+	cmd.AddCommand(commands...)
+	return cmd
 }
 
 // A usageError is a mistake on the command line.

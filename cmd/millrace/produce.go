@@ -40,7 +40,7 @@ type lineFormat struct {
 }
 
 func produceCommand() *cobra.Command {
-	c := newCall("produce TOPIC", "Write each line of standard input to a topic", cobra.ExactArgs(1))
+	c := newCall("produce TOPIC", "Write each line of standard input to a topic", cobra.ExactArgs(1)).orFolder()
 	c.explain("The input may be gzip, and UTF-8 or UTF-16 with a byte-order mark, with any line ending. Blank lines are left out.\n" +
 		"A record has no key unless a flag gives it one. Keys go to partitions as Java's client places them.\n" +
 		"At a line that cannot be a record it stops, and says how many were written.")

@@ -62,10 +62,8 @@ func (o *schemaOptions) command(use, short string, args cobra.PositionalArgs, ac
 			out.Reset()
 			err = errors.Join(err, json.NewEncoder(&out).Encode(result))
 		}
-		if _, writeErr := io.WriteString(cmd.OutOrStdout(), withoutControls(out.String())); err == nil {
-			return writeErr
-		}
-		return errors.New(withoutControls(err.Error()))
+		_, writeErr := io.WriteString(cmd.OutOrStdout(), withoutControls(out.String()))
+		return cmp.Or(err, writeErr)
 	}}
 }
 

@@ -40,7 +40,6 @@ func serveCommand() *cobra.Command {
 			o.portal.Security = security
 			o.broker.TLS, o.broker.Users, o.broker.Insecure = security.TLS, security.Users, security.Insecure
 			o.broker.Logger = slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), nil))
-			go releaseMemoryWhenIdle(cmd.Context())
 			if *logJSON {
 				o.broker.Logger = slog.New(slog.NewJSONHandler(cmd.ErrOrStderr(), nil))
 			}
@@ -48,7 +47,7 @@ func serveCommand() *cobra.Command {
 		},
 	}
 	flags := cmd.Flags()
-	flags.StringVar(&o.broker.Dir, "data", "millrace-data", "data `folder`")
+	flags.StringVar(&o.broker.Dir, "data", "millrace-data", "data `folder`, which may be that of a stopped program")
 	flags.StringVar(&o.broker.Listen, "listen", "127.0.0.1:9092", "`address` for Kafka clients")
 	flags.StringVar(&o.broker.Advertise, "advertise", "", "`address` that Kafka clients are told to use (default: the one they reached)")
 	flags.AddGoFlagSet(shared)
@@ -63,13 +62,16 @@ func serveCommand() *cobra.Command {
 }
 
 func serve(ctx context.Context, o serveOptions) (err error) {
+	if dir, found := brokerFolder(o.broker.Dir, ".", "broker"); found {
+		o.broker.Dir = dir
+	}
 	b, err := broker.Start(o.broker)
 	if err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, b.Close()) }()
 	services, measured := portal.Services{Proxy: true}, metrics.Sources{Broker: b}
-	cluster, err := ownCluster(b, o.broker)
+	cluster, err := portal.OwnCluster(b.Addr(), o.portal.Security)
 	if err != nil {
 		return err
 	}

@@ -16,6 +16,8 @@ import (
 	"github.com/stretchr/testify/require"
 	"github.com/twmb/franz-go/pkg/kerr"
 
+	"github.com/millrace-io/millrace/broker"
+	"github.com/millrace-io/millrace/broker/brokertest"
 	"github.com/millrace-io/millrace/internal/kafka"
 	"github.com/millrace-io/millrace/internal/listen/listentest"
 )
@@ -114,4 +116,15 @@ func TestAClientLogsInOverTLSFromFlagsAndTheEnvironment(t *testing.T) {
 	names, err := executeRoot(t, "", "users", "list")
 	require.NoError(t, err)
 	require.Equal(t, "ada\n", names)
+}
+
+func TestServeTakesAProgramsFolder(t *testing.T) {
+	data := t.TempDir()
+	b := brokertest.StartWith(t, broker.Config{Dir: filepath.Join(data, "broker")})
+	_, err := executeRoot(t, "", "topic", "create", "kept", "--brokers", b.Addr())
+	require.NoError(t, err)
+	require.NoError(t, b.Close())
+	address, _ := startServe(t, "--data", data)
+	_, err = executeRoot(t, "", "topic", "describe", "kept", "--brokers", address)
+	require.NoError(t, err)
 }

@@ -20,13 +20,7 @@ import (
 )
 
 func sinkCommand() *cobra.Command {
-	return connectorGroup("sink", "Write a topic to a search index or a database", elasticsearchCommand(), postgresCommand())
-}
-
-func connectorGroup(use, short string, commands ...*cobra.Command) *cobra.Command {
-	cmd := &cobra.Command{Use: use, Short: short, Args: cobra.NoArgs, RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() }}
-	cmd.AddCommand(commands...)
-	return cmd
+	return commandGroup("sink", "Write a topic to a search index or a database", elasticsearchCommand(), postgresCommand())
 }
 
 func elasticsearchCommand() *cobra.Command {
@@ -131,7 +125,7 @@ func (r *connectorRun) run(cmd *cobra.Command, args []string) (err error) {
 	}
 	r.env.Logger.Info("starting", string(connector.Kind()), connector.Name())
 	if err := connector.Run(cmd.Context(), r.env); err != nil {
-		return errors.New(withoutControls(err.Error()))
+		return err
 	}
 	s := connector.Status()
 	r.env.Logger.Info("stopped", "records", s.Records, "dead_letters", s.DeadLetters, "skipped", s.Skipped, "gaps", s.Gaps, "lag", s.Lag)

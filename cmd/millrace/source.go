@@ -12,10 +12,11 @@ import (
 	"github.com/millrace-io/millrace/connect/file"
 	"github.com/millrace-io/millrace/connect/wikimedia"
 	"github.com/millrace-io/millrace/connect/x"
+	"github.com/millrace-io/millrace/internal/admin"
 )
 
 func sourceCommand() *cobra.Command {
-	return connectorGroup("source", "Read files or a live feed into a topic",
+	return commandGroup("source", "Read files or a live feed into a topic",
 		fileCommand(), spoolCommand(), xCommand(), blueskyCommand(), wikimediaCommand())
 }
 
@@ -86,8 +87,8 @@ func xCommand() *cobra.Command {
 
 func addSinceFlag(cmd *cobra.Command, since *time.Time) {
 	cmd.Flags().Func("since", "start the first run this `duration` ago, such as 2h (default: now)", func(text string) error {
-		ago, err := time.ParseDuration(text)
-		*since = time.Now().Add(-ago.Abs())
+		ago, err := admin.ParsePeriod(text)
+		*since = time.Now().Add(-ago)
 		return err
 	})
 }

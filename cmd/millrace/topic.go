@@ -14,13 +14,13 @@ import (
 )
 
 func topicCommand() *cobra.Command {
-	cmd := &cobra.Command{Use: "topic", Short: "Create, list, describe, alter and delete topics", Aliases: []string{"topics"}}
-	cmd.AddCommand(topicCreate(), topicList(), topicDescribe(), topicAlter(), topicDelete())
+	cmd := commandGroup("topic", "Create, list, describe, alter and delete topics", topicCreate(), topicList(), topicDescribe(), topicAlter(), topicDelete())
+	cmd.Aliases = []string{"topics"}
 	return cmd
 }
 
 func topicCreate() *cobra.Command {
-	c := newCall("create NAME...", "Create topics", cobra.MinimumNArgs(1))
+	c := newCall("create NAME...", "Create topics", cobra.MinimumNArgs(1)).orFolder()
 	spec := kafka.TopicSpec{Settings: map[string]string{}}
 	c.Flags().Int32VarP(&spec.Partitions, "partitions", "p", 0, "`count` of partitions (default: the broker's)")
 	c.Flags().Int16VarP(&spec.Replicas, "replicas", "r", 0, "replication `factor` (default: the broker's)")
@@ -52,7 +52,7 @@ func topicCreate() *cobra.Command {
 }
 
 func topicList() *cobra.Command {
-	c := newCall("list [PREFIX]", "List the topics, with their sizes", cobra.MaximumNArgs(1))
+	c := newCall("list [PREFIX]", "List the topics, with their sizes", cobra.MaximumNArgs(1)).orFolder()
 	c.Aliases = []string{"ls"}
 	return c.does(func(args []string) (any, error) {
 		topics, err := c.Topics(c.ctx)
@@ -73,7 +73,7 @@ func (c *call) topicTable(topics ...admin.Topic) {
 }
 
 func topicDescribe() *cobra.Command {
-	c := newCall("describe NAME", "Show a topic's partitions and settings", cobra.ExactArgs(1))
+	c := newCall("describe NAME", "Show a topic's partitions and settings", cobra.ExactArgs(1)).orFolder()
 	c.completes(false, c.topicNames)
 	all := c.Flags().Bool("all", false, "also show the settings that are at their defaults")
 	return c.does(func(args []string) (any, error) {
@@ -107,7 +107,7 @@ type topicChange struct {
 }
 
 func topicAlter() *cobra.Command {
-	c := newCall("alter NAME", "Change a topic's settings, or add partitions", cobra.ExactArgs(1))
+	c := newCall("alter NAME", "Change a topic's settings, or add partitions", cobra.ExactArgs(1)).orFolder()
 	c.explain("A change that can delete records or move keys is only shown, unless --execute is given.")
 	c.completes(false, c.topicNames)
 	set := map[string]string{}
@@ -160,7 +160,7 @@ func settingRisk(name, from, to string) string {
 }
 
 func topicDelete() *cobra.Command {
-	c := newCall("delete NAME...", "Delete topics and all their records", cobra.MinimumNArgs(1))
+	c := newCall("delete NAME...", "Delete topics and all their records", cobra.MinimumNArgs(1)).orFolder()
 	c.completes(true, c.topicNames)
 	c.addExecuteFlag()
 	return c.does(func(names []string) (any, error) {

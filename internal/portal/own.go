@@ -1,4 +1,4 @@
-package main
+package portal
 
 import (
 	"bytes"
@@ -9,25 +9,25 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"github.com/millrace-io/millrace/broker"
 	"github.com/millrace-io/millrace/internal/kafka"
+	"github.com/millrace-io/millrace/internal/listen"
 )
 
-// ownCluster reaches the broker of this process, whatever address that advertises.
-func ownCluster(b *broker.Broker, config broker.Config) (kafka.Cluster, error) {
-	cluster := kafka.Cluster{Brokers: []string{b.Addr()}}
-	if config.Users != nil {
+// OwnCluster reaches the broker of this process, whatever address that advertises.
+func OwnCluster(address string, security listen.Security) (kafka.Cluster, error) {
+	cluster := kafka.Cluster{Brokers: []string{address}}
+	if security.Users != nil {
 		var err error
-		if cluster.User, cluster.Password, err = config.Users.AddPrivate(); err != nil {
+		if cluster.User, cluster.Password, err = security.Users.AddPrivate(); err != nil {
 			return cluster, err
 		}
 	}
 	dial := new(net.Dialer).DialContext
-	if config.TLS != nil {
-		dial = (&tls.Dialer{Config: trustingOnly(config.TLS.Certificates[0])}).DialContext
+	if security.TLS != nil {
+		dial = (&tls.Dialer{Config: trustingOnly(security.TLS.Certificates[0])}).DialContext
 	}
 	cluster.Options = []kgo.Opt{kgo.Dialer(func(ctx context.Context, network, _ string) (net.Conn, error) {
-		return dial(ctx, network, b.Addr())
+		return dial(ctx, network, address)
 	})}
 	return cluster, nil
 }
