@@ -20,7 +20,7 @@ func shown(st *state, r *request, v *version) (version, error) {
 	if v.Type != typeProtobuf && (format != "resolved" || out.Type != typeAvro) {
 		return out, nil
 	}
-	p, _, err := st.parsed(v, false)
+	p, err := st.parsed(v)
 	if err == nil {
 		switch p := p.(type) {
 		case avro:
@@ -159,7 +159,7 @@ func (s *Server) listSubjects(r *request) (any, error) {
 	return s.read(r, func(st *state) (any, error) {
 		subjects := distinct(st.withPrefix(r), func(v *version) string { return v.Subject })
 		if r.visibility() == deletedOnly {
-			subjects = slices.DeleteFunc(subjects, func(subject string) bool { return len(st.versions(subject, live)) > 0 })
+			subjects = slices.DeleteFunc(subjects, func(subject string) bool { return st.newest(subject, live) != nil })
 		}
 		return page(r, subjects), nil
 	})
@@ -238,7 +238,7 @@ func (s *Server) aboutSchema(r *request, answer func(*state, *candidate) (any, e
 
 func (s *Server) lookup(r *request) (any, error) {
 	return s.aboutSchema(r, func(st *state, c *candidate) (any, error) {
-		if len(st.versions(r.subject, r.visibility())) == 0 {
+		if st.newest(r.subject, r.visibility()) == nil {
 			return nil, subjectNotFound(r.subject)
 		}
 		if v := st.match(r.subject, c, r.visibility()); v != nil {
@@ -250,9 +250,10 @@ func (s *Server) lookup(r *request) (any, error) {
 
 func (s *Server) check(r *request) (any, error) {
 	return s.aboutSchema(r, func(st *state, c *candidate) (any, error) {
-		known := st.match(r.subject, c, live) != nil
-		if err := c.validate(); err != nil && !known {
-			return nil, err
+		invalid := c.validate()
+		known := (invalid != nil || r.version == 0) && st.match(r.subject, c, live) != nil
+		if invalid != nil && !known {
+			return nil, invalid
 		}
 		var rivals []*version
 		switch v, err := st.find(r.subject, r.version, live); {

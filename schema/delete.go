@@ -47,7 +47,7 @@ func (s *state) delete(subject string, doomed []*version, permanent bool) ([]cha
 	}
 	referrers := s.referrers(subject, show)
 	var changes []change
-	for _, v := range doomed {
+	for _, v := range slices.Backward(doomed) { // the last is the cheapest to take out of its subject's list
 		for _, r := range referrers[v.Version] {
 			if !slices.Contains(doomed, r) {
 				return nil, refuse(codeReferenced, "Version %d of subject '%s' is referred to by version %d of subject '%s'; delete that first.",

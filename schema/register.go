@@ -56,17 +56,13 @@ func (s *state) candidate(subject string, c content, normalize bool) (*candidate
 
 // is reports whether a version holds the candidate's schema. It may have been normalized, or stored by another registry.
 func (s *state) is(v *version, c *candidate) bool {
-	if v.GUID == c.guid {
-		return true
-	}
-	_, guid, err := s.parsed(v, c.normalize)
-	return err == nil && guid == c.guid
+	return v.GUID == c.guid || s.guidNow(v, c.normalize) == c.guid
 }
 
 // match returns the newest of a subject's versions that holds the candidate's schema, or nil.
 func (s *state) match(subject string, c *candidate, show visibility) *version {
-	for _, v := range slices.Backward(s.versions(subject, show)) {
-		if s.is(v, c) {
+	for _, v := range slices.Backward(s.subjects[subject]) {
+		if show.admits(v) && s.is(v, c) {
 			return v
 		}
 	}
@@ -86,7 +82,7 @@ func (s *state) register(asked version, normalize bool) (*version, []change, err
 	if err := s.writable(subject); err != nil {
 		return nil, nil, err
 	}
-	v := &version{Subject: subject, Version: 1, GUID: c.guid, content: c.content, cache: &cache{parsed: c.parsed, guids: map[bool]string{}}}
+	v := &version{Subject: subject, Version: 1, GUID: c.guid, content: c.content, cache: &cache{parsed: c.parsed}}
 	if all := s.subjects[subject]; len(all) > 0 {
 		v.Version = all[len(all)-1].Version + 1
 	}
@@ -174,11 +170,10 @@ func (s *state) placeImport(v *version, c *candidate, asked version) error {
 
 // rivals returns the versions that a new one must be compatible with.
 func (s *state) rivals(subject string) []*version {
-	versions := s.versions(subject, live)
-	if strings.HasSuffix(s.config(subject).Level, "_TRANSITIVE") {
-		return versions
+	if v := s.newest(subject, live); v != nil && !strings.HasSuffix(s.config(subject).Level, "_TRANSITIVE") {
+		return []*version{v}
 	}
-	return versions[max(len(versions)-1, 0):]
+	return s.versions(subject, live)
 }
 
 // faults lists why the candidate does not meet the subject's level against each of some versions, newest first.
@@ -194,7 +189,7 @@ func (s *state) faults(subject string, c *candidate, versions []*version) []stri
 		if level == "NONE" || len(faults) == schemas.MaxFaults {
 			break
 		}
-		old, _, err := s.parsed(v, false)
+		old, err := s.parsed(v)
 		switch {
 		case v.language() != c.language():
 			add([]string{"the schema type cannot change"}, "version %d is %s and the new schema is %s", v.Version, v.language(), c.language())

@@ -53,8 +53,8 @@ type version struct {
 // A cache holds what is worked out from a version on first use.
 type cache struct {
 	sync.Mutex
-	parsed parsed
-	guids  map[bool]string // by whether normalized
+	parsed           parsed
+	guid, normalGUID string
 }
 
 func (v *version) key() key {
@@ -76,18 +76,19 @@ type lastIDValue struct {
 
 // A state is the fold of the topic's records.
 type state struct {
-	subjects map[string][]*version // in ascending order
-	byID     map[int][]*version
-	byGUID   map[string][]*version
-	configs  map[string]config // by subject; "" is global
-	modes    map[string]string
-	lastID   int
+	subjects   map[string][]*version // in ascending order
+	byID       map[int][]*version
+	byGUID     map[string][]*version
+	byReferent map[string][]*version // by each subject that they refer to
+	configs    map[string]config     // by subject; "" is global
+	modes      map[string]string
+	lastID     int
 }
 
 func newState() *state {
 	return &state{
 		subjects: map[string][]*version{}, byID: map[int][]*version{}, byGUID: map[string][]*version{},
-		configs: map[string]config{}, modes: map[string]string{},
+		byReferent: map[string][]*version{}, configs: map[string]config{}, modes: map[string]string{},
 	}
 }
 
@@ -117,12 +118,11 @@ func (s *state) apply(rawKey, value []byte) error {
 	}
 	s.lastID = max(s.lastID, fields.ID)
 	switch {
-	case k.Type == keySchema:
+	case k.Type == keySchema && value == nil:
 		s.remove(k.Subject, k.Version)
-		if v := fields.version; value != nil {
-			v.Subject, v.Version = k.Subject, k.Version
-			s.add(v)
-		}
+	case k.Type == keySchema:
+		fields.Subject, fields.Version = k.Subject, k.Version
+		s.put(fields.version)
 	case k.Type == keyConfig:
 		set(s.configs, k.Subject, fields.config, value != nil)
 	case k.Type == keyMode:
@@ -131,8 +131,7 @@ func (s *state) apply(rawKey, value []byte) error {
 		for _, v := range s.versions(k.Subject, live) {
 			if deleted := *v; v.Version <= fields.Version {
 				deleted.Deleted = true
-				s.remove(v.Subject, v.Version)
-				s.add(deleted)
+				s.put(deleted)
 			}
 		}
 	case k.Type == keyClearSubject && value != nil:
@@ -151,22 +150,39 @@ func set[K comparable, V any](m map[K]V, k K, v V, keep bool) {
 	}
 }
 
-func (s *state) add(v version) {
-	v.cache = &cache{guids: map[bool]string{}}
+// put adds a version, or replaces the one of its number.
+func (s *state) put(v version) {
+	v.cache = &cache{}
 	if v.GUID == "" {
 		v.GUID = v.guid(v.Schema, false)
 	}
-	i, _ := s.position(v.Subject, v.Version)
-	s.subjects[v.Subject] = slices.Insert(s.subjects[v.Subject], i, &v)
+	if i, taken := s.position(v.Subject, v.Version); taken {
+		s.forget(s.subjects[v.Subject][i])
+		s.subjects[v.Subject][i] = &v
+	} else {
+		s.subjects[v.Subject] = slices.Insert(s.subjects[v.Subject], i, &v)
+	}
 	s.byID[v.ID] = append(s.byID[v.ID], &v)
 	s.byGUID[v.GUID] = append(s.byGUID[v.GUID], &v)
+	for _, ref := range v.References {
+		s.byReferent[ref.Subject] = append(s.byReferent[ref.Subject], &v)
+	}
 }
 
 func (s *state) remove(subject string, number int) {
-	if v := s.at(subject, number); v != nil {
-		unindex(s.subjects, subject, v)
-		unindex(s.byID, v.ID, v)
-		unindex(s.byGUID, v.GUID, v)
+	if i, ok := s.position(subject, number); ok {
+		s.forget(s.subjects[subject][i])
+		rest := slices.Delete(s.subjects[subject], i, i+1)
+		set(s.subjects, subject, rest, len(rest) > 0)
+	}
+}
+
+// forget takes a version out of every index but its subject's.
+func (s *state) forget(v *version) {
+	unindex(s.byID, v.ID, v)
+	unindex(s.byGUID, v.GUID, v)
+	for _, ref := range v.References {
+		unindex(s.byReferent, ref.Subject, v)
 	}
 }
 
@@ -197,9 +213,21 @@ const (
 )
 
 func (show visibility) of(versions []*version) []*version {
-	return slices.DeleteFunc(slices.Clone(versions), func(v *version) bool {
-		return show != withDeleted && v.Deleted != (show == deletedOnly)
-	})
+	return slices.DeleteFunc(slices.Clone(versions), func(v *version) bool { return !show.admits(v) })
+}
+
+func (show visibility) admits(v *version) bool {
+	return show == withDeleted || v.Deleted == (show == deletedOnly)
+}
+
+// newest returns a subject's last version, or nil.
+func (s *state) newest(subject string, show visibility) *version {
+	for _, v := range slices.Backward(s.subjects[subject]) {
+		if show.admits(v) {
+			return v
+		}
+	}
+	return nil
 }
 
 func (s *state) versions(subject string, show visibility) []*version {
@@ -222,14 +250,14 @@ func (s *state) inScope(subject string, show visibility) []*version {
 const latest = -1
 
 func (s *state) find(subject string, number int, show visibility) (*version, error) {
-	versions := s.versions(subject, show)
-	if len(versions) == 0 {
+	newest := s.newest(subject, show)
+	if newest == nil {
 		return nil, subjectNotFound(subject)
 	}
 	if number == latest {
-		return versions[len(versions)-1], nil
+		return newest, nil
 	}
-	if v := s.at(subject, number); slices.Contains(versions, v) {
+	if v := s.at(subject, number); v != nil && show.admits(v) {
 		return v, nil
 	}
 	return nil, refuse(codeVersionNotFound, "Version %d not found.", number)
@@ -238,7 +266,7 @@ func (s *state) find(subject string, number int, show visibility) (*version, err
 // referrers returns the versions that refer to a subject, by the version that they refer to.
 func (s *state) referrers(subject string, show visibility) map[int][]*version {
 	found := map[int][]*version{}
-	for _, v := range s.inScope("", show) {
+	for _, v := range show.of(s.byReferent[subject]) {
 		for _, ref := range v.References {
 			if ref.Subject == subject {
 				found[ref.Version] = append(found[ref.Version], v)
@@ -282,24 +310,35 @@ func (s *state) parse(c content) (parsed, error) {
 	return parse(c, imports)
 }
 
-// parsed returns a version's schema, and the GUID that it would get if it were registered now.
-func (s *state) parsed(v *version, normalize bool) (parsed, string, error) {
-	c := v.cache
-	c.Lock()
-	defer c.Unlock()
-	if c.parsed == nil {
+// parsed returns a version's schema.
+func (s *state) parsed(v *version) (parsed, error) {
+	v.cache.Lock()
+	defer v.cache.Unlock()
+	if v.cache.parsed == nil {
 		p, err := s.parse(v.content)
 		if err != nil {
-			return nil, "", err
+			return nil, err
 		}
-		c.parsed = p
+		v.cache.parsed = p
 	}
-	if c.guids[normalize] == "" {
-		identity, err := c.parsed.identity(normalize)
-		if err != nil {
-			return nil, "", err
+	return v.cache.parsed, nil
+}
+
+// guidNow returns the GUID that a version would get if it were registered now, or "" if it would be refused. It is
+// asked of every version of a subject, so it does not keep the parsed schema, which is many times the text's size.
+func (s *state) guidNow(v *version, normalize bool) string {
+	v.cache.Lock()
+	defer v.cache.Unlock()
+	guid := &v.cache.guid
+	if normalize {
+		guid = &v.cache.normalGUID
+	}
+	if *guid == "" {
+		if p, err := s.parse(v.content); err == nil {
+			if identity, err := p.identity(normalize); err == nil {
+				*guid = v.guid(identity, normalize)
+			}
 		}
-		c.guids[normalize] = v.guid(identity, normalize)
 	}
-	return c.parsed, c.guids[normalize], nil
+	return *guid
 }

@@ -65,6 +65,25 @@ type store struct {
 // A plan gives the reply to a write, and the changes that make it true. It may be called more than once.
 type plan func(*state) (any, []change, error)
 
+// A draft is a plan's outcome on one revision of the state.
+type draft struct {
+	store    *store
+	plan     plan
+	revision int64
+	reply    any
+	changes  []change
+	err      error
+}
+
+// update is a query that plans again if the state has changed.
+func (d *draft) update(st *state) (any, error) {
+	if d.revision != d.store.revision {
+		d.revision = d.store.revision
+		d.reply, d.changes, d.err = d.plan(st)
+	}
+	return d.reply, d.err
+}
+
 func newStore(log log, logger *slog.Logger) *store {
 	s := &store{log: log, logger: logger, state: newState(), writing: semaphore.NewWeighted(1), fetching: semaphore.NewWeighted(1)}
 	s.closed, s.stop = context.WithCancelCause(context.Background())
@@ -177,12 +196,9 @@ func (s *store) write(ctx context.Context, p plan) (any, error) {
 	ctx, done := s.untilClosed(ctx)
 	defer done()
 	// Producers register the same schema at each start. That takes no turn at writing, and works without the broker.
-	var changes []change
-	reply, err := s.read(ctx, func(st *state) (reply any, err error) {
-		reply, changes, err = p(st)
-		return reply, err
-	})
-	if err != nil || len(changes) == 0 {
+	d := &draft{store: s, plan: p, revision: -1}
+	reply, err := s.read(ctx, d.update)
+	if err != nil || len(d.changes) == 0 {
 		return reply, err
 	}
 	if err := s.writing.Acquire(ctx, 1); err != nil {
@@ -191,7 +207,7 @@ func (s *store) write(ctx context.Context, p plan) (any, error) {
 	defer s.writing.Release(1)
 	var backoff kafka.Backoff
 	for {
-		reply, err := s.attempt(ctx, p)
+		reply, err := s.attempt(ctx, d)
 		if _, refused := errors.AsType[*apiError](err); err == nil || refused {
 			return reply, err
 		}
@@ -207,21 +223,15 @@ func hopeless(err error) bool {
 		errors.Is(err, kerr.ClusterAuthorizationFailed)
 }
 
-func (s *store) attempt(ctx context.Context, p plan) (any, error) {
+func (s *store) attempt(ctx context.Context, d *draft) (any, error) {
 	if err := s.catchUp(ctx); err != nil {
 		return nil, err
 	}
-	var changes []change
-	var plannedOn int64
-	reply, err := s.peek(func(st *state) (reply any, err error) {
-		plannedOn = s.revision
-		reply, changes, err = p(st)
-		return reply, err
-	})
-	if err != nil || len(changes) == 0 {
+	reply, err := s.peek(d.update)
+	if err != nil || len(d.changes) == 0 {
 		return reply, err
 	}
-	records, err := encode(changes)
+	records, err := encode(d.changes)
 	if err != nil {
 		return nil, err
 	}
@@ -231,7 +241,7 @@ func (s *store) attempt(ctx context.Context, p plan) (any, error) {
 		}
 		s.mu.RLock()
 		defer s.mu.RUnlock()
-		if s.revision != plannedOn {
+		if s.revision != d.revision {
 			return errOvertaken
 		}
 		return nil

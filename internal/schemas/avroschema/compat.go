@@ -16,7 +16,7 @@ const (
 
 // Faults lists why reader cannot read all that writer can write. The verdict is that of Java's SchemaCompatibility.
 func Faults(reader, writer *Type) []string {
-	c := checker{verdicts: map[[2]*Type][]fault{}}
+	c := checker{verdicts: map[[2]*Type][]fault{}, unions: map[*Type]map[string][]*Type{}}
 	var messages []string
 	for _, f := range append(c.check(reader, writer), c.fatal...) {
 		messages = schemas.AddFaults(messages, f.String())
@@ -42,6 +42,7 @@ type checker struct {
 	verdicts map[[2]*Type][]fault // a pair under way has no faults, which ends recursion
 	fatal    []fault              // these count even inside a union branch that is not chosen: Java throws
 	steps    int
+	unions   map[*Type]map[string][]*Type // the branches of wide ones, by each name that they answer to
 }
 
 func (c *checker) check(reader, writer *Type) []fault {
@@ -96,7 +97,7 @@ func (c *checker) compare(reader, writer *Type) (faults []fault) {
 
 func (c *checker) anyBranch(union, writer *Type) []fault {
 	var closest []fault
-	for _, branch := range union.Branches {
+	for _, branch := range c.candidates(union, writer) {
 		alike := branch.Kind == writer.Kind && (!branch.Named() || SameName(branch, writer))
 		if len(union.Branches) > wideUnion && branch.Named() && !alike {
 			continue
@@ -113,6 +114,23 @@ func (c *checker) anyBranch(union, writer *Type) []fault {
 		return closest
 	}
 	return faultf("the reader's union %s has no branch for the writer's %s (MISSING_UNION_BRANCH)", union, writer)
+}
+
+// candidates returns the branches of a union that may read a writer's type.
+func (c *checker) candidates(union, writer *Type) []*Type {
+	if len(union.Branches) <= wideUnion {
+		return union.Branches
+	}
+	if c.unions[union] == nil {
+		byName := map[string][]*Type{}
+		for _, branch := range union.Branches {
+			for _, name := range append([]string{branch.Name}, branch.Aliases...) {
+				byName[shortName(name)] = append(byName[shortName(name)], branch)
+			}
+		}
+		c.unions[union] = byName
+	}
+	return c.unions[union][writer.ShortName()] // "" for the types without a name
 }
 
 func (c *checker) fields(reader, writer *Type) (faults []fault) {

@@ -90,7 +90,7 @@ func (t *Type) Tag() string {
 }
 
 // ShortName is the name without its namespace.
-func (t *Type) ShortName() string { return t.Name[strings.LastIndexByte(t.Name, '.')+1:] }
+func (t *Type) ShortName() string { return shortName(t.Name) }
 
 // String describes t for a message.
 func (t *Type) String() string {
@@ -143,6 +143,8 @@ func (t *Type) Walk(visit func(*Type) error) error {
 	}
 	return nil
 }
+
+func shortName(fullName string) string { return fullName[strings.LastIndexByte(fullName, '.')+1:] }
 
 func namespaceOf(fullName string) string {
 	return fullName[:max(strings.LastIndexByte(fullName, '.'), 0)]

@@ -94,3 +94,21 @@ func TestLargeSchemasCanBeCompared(t *testing.T) {
 	union := "[" + strings.Join(events, ",") + "]"
 	require.Empty(t, Faults(mustParse(t, union).Root, mustParse(t, union).Root))
 }
+
+func TestAWideUnionFindsEachBranch(t *testing.T) {
+	var fixed []string
+	for i := range 2 * wideUnion {
+		fixed = append(fixed, fmt.Sprintf(`{"type":"fixed","name":"a.F%d","size":1,"aliases":["b.Old%[1]d"]}`, i))
+	}
+	union, err := Parse(`["long",` + strings.Join(fixed, ",") + `]`)
+	require.NoError(t, err)
+	for text, readable := range map[string]bool{
+		`"int"`: true, `"string"`: false,
+		`{"type":"fixed","name":"c.F7","size":1}`: true, `{"type":"fixed","name":"c.F7","size":2}`: false,
+		`{"type":"fixed","name":"b.Old7","size":1}`: true, `{"type":"fixed","name":"c.Old7","size":1}`: false,
+	} {
+		writer, err := Parse(text)
+		require.NoError(t, err)
+		require.Equal(t, readable, len(Faults(union.Root, writer.Root)) == 0, text)
+	}
+}

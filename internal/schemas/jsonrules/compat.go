@@ -211,13 +211,7 @@ func valuesOf(s *node) []any {
 
 func (c *checker) keywords(r, w *node) (found faults) {
 	if values := valuesOf(w); values != nil {
-		for _, v := range values {
-			c.steps += 1 + len(valuesOf(r))/100
-			if c.steps <= maxSteps && r.Validate(v) != nil && w.Validate(v) == nil {
-				found.addf("the writer allows %.40s and the reader does not (ENUM_ARRAY_NARROWED)", fmt.Sprint(v))
-			}
-		}
-		return found
+		return c.values(r, w, values)
 	}
 	if valuesOf(r) != nil {
 		found.addf("the reader allows only some values (ENUM_ARRAY_NARROWED)")
@@ -249,6 +243,31 @@ func (c *checker) keywords(r, w *node) (found faults) {
 	}
 	return found
 }
+
+// values has the reader allow each of the values that the writer does.
+func (c *checker) values(r, w *node, values []any) (found faults) {
+	listed, unlisted := map[any]bool{}, *r // the validator would search the reader's enum for each value
+	if unlisted.Enum = nil; r.Enum != nil {
+		for _, v := range r.Enum.Values {
+			if isScalar(v) {
+				listed[v] = true
+			}
+		}
+		c.steps += len(listed) / 10
+	}
+	for _, v := range values {
+		reader := &unlisted
+		if c.steps++; !isScalar(v) || !listed[v] {
+			reader, c.steps = r, c.steps+len(valuesOf(r))/100
+		}
+		if c.steps <= maxSteps && len(found) < schemas.MaxFaults && reader.Validate(v) != nil && w.Validate(v) == nil {
+			found.addf("the writer allows %.40s and the reader does not (ENUM_ARRAY_NARROWED)", fmt.Sprint(v))
+		}
+	}
+	return found
+}
+
+func isScalar(v any) bool { return v == nil || reflect.TypeOf(v).Comparable() }
 
 // optional compares the values of a keyword: nil, a boolean or a schema.
 func (c *checker) optional(r, w any) []fault {

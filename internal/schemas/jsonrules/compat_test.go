@@ -3,6 +3,7 @@ package jsonrules
 import (
 	"encoding/json"
 	"flag"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -23,6 +24,14 @@ func mustParse(t require.TestingT, text string) *Schema {
 	return s
 }
 
+func longEnum(n int) string {
+	values := make([]string, n)
+	for i := range values {
+		values[i] = strconv.Quote(strconv.Itoa(i))
+	}
+	return `{"enum":[` + strings.Join(values, ",") + `]}`
+}
+
 func TestRules(t *testing.T) {
 	const closed, tree = `"additionalProperties":false`, `{"properties":{"next":{"$ref":"#"},"n":{"type":"TYPE"}}}`
 	// Each wide schema reads the narrow one, and not the reverse, for the reason given.
@@ -31,6 +40,9 @@ func TestRules(t *testing.T) {
 		{`{"type":["string","null"]}`, `{"type":"string"}`, "TYPE_NARROWED"},
 		{`true`, `{"type":"string"}`, "TYPE_NARROWED"},
 		{`{"enum":["a","b"]}`, `{"const":"a"}`, "allows b"},
+		{`{"enum":[1,"1",[1]]}`, `{"enum":[1.0,[1]]}`, "allows 1"},
+		{`{"enum":["a","bb"]}`, `{"enum":["a","bb"],"maxLength":1}`, "allows bb"},
+		{longEnum(20_001), longEnum(20_000), "allows 20000"},
 		{`{"type":"string"}`, `{"enum":["a"]}`, "ENUM_ARRAY_NARROWED"},
 		{`{"maxLength":5}`, `{"maxLength":4}`, "maxLength"},
 		{`{}`, `{"pattern":"^(?!a)"}`, "PATTERN_CHANGED"},

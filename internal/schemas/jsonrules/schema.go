@@ -2,7 +2,7 @@
 package jsonrules
 
 import (
-	"bytes"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"net/url"
@@ -59,24 +59,41 @@ func read(data []byte) (jsontree.Value, any, error) {
 	if err != nil {
 		return doc, nil, err
 	}
-	if hasHugeNumber(doc) {
-		return doc, nil, fmt.Errorf("a number has more than %d digits", maxNumberText)
-	}
-	value, err := jsonschema.UnmarshalJSON(bytes.NewReader(data))
+	value, err := native(doc)
 	return doc, value, err
 }
 
-func hasHugeNumber(v jsontree.Value) bool {
-	if v.Kind == jsontree.Number {
-		e := strings.IndexAny(v.Text, "eE")
-		return len(v.Text) > maxNumberText || e >= 0 && len(v.Text)-e > maxExponentText
-	}
-	for _, item := range v.Items {
-		if hasHugeNumber(item) {
-			return true
+// native returns a value in the form that the validator takes.
+func native(v jsontree.Value) (_ any, err error) {
+	switch v.Kind {
+	case jsontree.Bool:
+		return v.Text == "true", nil
+	case jsontree.String:
+		return v.Text, nil
+	case jsontree.Number:
+		if e := strings.IndexAny(v.Text, "eE"); len(v.Text) > maxNumberText || e >= 0 && len(v.Text)-e > maxExponentText {
+			return nil, fmt.Errorf("a number has more than %d digits", maxNumberText)
 		}
+		return json.Number(v.Text), nil
+	case jsontree.Array:
+		items := make([]any, len(v.Items))
+		for i, item := range v.Items {
+			if items[i], err = native(item); err != nil {
+				return nil, err
+			}
+		}
+		return items, nil
+	case jsontree.Object:
+		members := make(map[string]any, len(v.Items))
+		for _, item := range v.Items {
+			if members[item.Key], err = native(item); err != nil {
+				return nil, err
+			}
+		}
+		return members, nil
+	default:
+		return nil, nil
 	}
-	return false
 }
 
 func oneLine(err error) error {
