@@ -102,7 +102,8 @@ func (c *consumer) subscribe(r *http.Request) (any, error) {
 	}
 	options := []kgo.Opt{
 		kgo.ConsumerGroup(c.group), kgo.ConsumeTopics(req.Topics...), kgo.DisableAutoCommit(), kgo.ConsumeResetOffset(start),
-		kgo.Balancers(kgo.CooperativeStickyBalancer(), kgo.RangeBalancer()), kgo.OnPartitionsAssigned(c.gain), kgo.OnPartitionsRevoked(c.lose),
+		kgo.Balancers(kgo.CooperativeStickyBalancer(), kgo.RangeBalancer()),
+		kgo.OnPartitionsAssigned(c.gain), kgo.OnPartitionsRevoked(c.lose), kgo.OnPartitionsLost(c.lose),
 	}
 	if req.Pattern != "" {
 		options = append(options, kgo.ConsumeTopics("^(?:"+req.Pattern+")$"), kgo.ConsumeRegex(), kgo.MetadataMaxAge(10*time.Second))
@@ -114,14 +115,51 @@ func (c *consumer) subscribe(r *http.Request) (any, error) {
 	return nil, nil
 }
 
-func (c *consumer) gain(_ context.Context, _ *kgo.Client, topics map[string][]int32) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
+// gain runs before the client fetches the group's offsets. It commits where a new partition starts, or each later owner
+// would start at the end again, past what was written meanwhile.
+func (c *consumer) gain(ctx context.Context, client *kgo.Client, topics map[string][]int32) {
+	var gained []partition
 	for topic, partitions := range topics {
 		for _, index := range partitions {
-			c.owned[partition{topic, index}] = -1
+			gained = append(gained, partition{topic, index})
 		}
 	}
+	var fresh []position
+	if c.autoCommit && c.reset == admin.Latest() && len(gained) > 0 {
+		ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+		defer cancel()
+		_, fresh, _ = c.starts(ctx, gained) // a fault that lasts shows in the next read
+		if commitAsMember(ctx, client, fresh) == nil {
+			fresh = nil
+		}
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, p := range gained {
+		c.owned[p] = -1
+	}
+	for _, at := range fresh { // for the next commit
+		c.owned[at.partition], c.moved[at.partition] = at.Offset, true
+	}
+}
+
+// starts returns the group's offsets, and where the partitions start that it has none for.
+func (c *consumer) starts(ctx context.Context, partitions []partition) (committed, fresh []position, err error) {
+	if fresh, err = c.locate(ctx, partitions, c.reset); err != nil {
+		return nil, nil, err
+	} else if committed, err = c.committed(ctx, partitions); err != nil {
+		return nil, nil, err
+	}
+	known := byPartition(committed)
+	return committed, slices.DeleteFunc(fresh, func(at position) bool { return known[at.partition] != nil }), nil
+}
+
+func byPartition(positions []position) map[partition]*position {
+	index := map[partition]*position{}
+	for i, at := range positions {
+		index[at.partition] = &positions[i]
+	}
+	return index
 }
 
 func (c *consumer) lose(_ context.Context, _ *kgo.Client, topics map[string][]int32) {
@@ -134,11 +172,12 @@ func (c *consumer) lose(_ context.Context, _ *kgo.Client, topics map[string][]in
 }
 
 func (c *consumer) subscription(*http.Request) (any, error) {
-	topics := []string{}
+	topics := append([]string{}, c.subscribed...)
 	if c.subscribed != nil {
 		topics = append(topics, c.client.GetConsumeTopics()...)
 	}
-	return map[string]any{"topics": slices.Compact(append([]string{}, slices.Sorted(slices.Values(append(topics, c.subscribed...)))...))}, nil
+	slices.Sort(topics)
+	return map[string]any{"topics": slices.Compact(topics)}, nil
 }
 
 func (c *consumer) unsubscribe(r *http.Request) (any, error) {
@@ -155,17 +194,16 @@ func (c *consumer) assign(r *http.Request) (any, error) {
 	} else if err := c.commitIfAutomatic(r.Context()); err != nil {
 		return nil, err
 	}
-	starts, err := c.locate(r.Context(), req.Partitions, c.reset)
-	if err != nil {
-		return nil, err
-	}
-	committed, err := c.committed(r.Context(), req.Partitions)
+	committed, fresh, err := c.starts(r.Context(), req.Partitions)
 	if err != nil {
 		return nil, err
 	}
 	c.release()
-	for _, at := range slices.Concat(starts, committed) {
+	for _, at := range committed {
 		c.owned[at.partition] = at.Offset
+	}
+	for _, at := range fresh {
+		c.owned[at.partition], c.moved[at.partition] = at.Offset, true
 	}
 	return nil, nil
 }
@@ -236,6 +274,7 @@ func (c *consumer) moveTo(positions []position) error {
 			offsets[to.Topic] = map[int32]kgo.EpochOffset{}
 		}
 		offsets[to.Topic][to.Partition], c.owned[to.partition] = kgo.EpochOffset{Epoch: -1, Offset: to.Offset}, to.Offset
+		c.moved[to.partition] = true
 		c.held = slices.DeleteFunc(c.held, func(r *kgo.Record) bool { return to.partition == partition{r.Topic, r.Partition} })
 	}
 	c.mu.Unlock()
@@ -266,11 +305,15 @@ func (c *consumer) commitIfAutomatic(ctx context.Context) error {
 	if !c.autoCommit {
 		return nil
 	}
-	err := c.commitGiven(ctx)
-	if errors.Is(err, kerr.RebalanceInProgress) || errors.Is(err, kerr.IllegalGeneration) || errors.Is(err, kerr.UnknownMemberID) {
-		return nil
+	if err := c.commitGiven(ctx); !rebalanced(err) {
+		return err
 	}
-	return err
+	return nil
+}
+
+// rebalanced reports whether an error only says that the group has changed. The client joins it again by itself.
+func rebalanced(err error) bool {
+	return errors.Is(err, kerr.RebalanceInProgress) || errors.Is(err, kerr.IllegalGeneration) || errors.Is(err, kerr.UnknownMemberID)
 }
 
 func (c *consumer) commitGiven(ctx context.Context) error {
@@ -290,20 +333,30 @@ func (c *consumer) commitGiven(ctx context.Context) error {
 }
 
 func (c *consumer) commit(ctx context.Context, positions []position) error {
+	if c.subscribed != nil {
+		return commitAsMember(ctx, c.client, positions)
+	}
 	var moves []admin.Move
-	var last []*kgo.Record
 	for _, at := range positions {
 		moves = append(moves, admin.Move{Topic: at.Topic, Partition: at.Partition, To: at.Offset, Metadata: at.Metadata})
+	}
+	return c.proxy.admin.Commit(ctx, c.group, moves)
+}
+
+func commitAsMember(ctx context.Context, client *kgo.Client, positions []position) error {
+	if len(positions) == 0 {
+		return nil
+	}
+	var last []*kgo.Record
+	for _, at := range positions {
 		last = append(last, &kgo.Record{Topic: at.Topic, Partition: at.Partition, Offset: at.Offset - 1, LeaderEpoch: -1})
 	}
-	if c.subscribed == nil || len(positions) == 0 {
-		return c.proxy.admin.Commit(ctx, c.group, moves)
-	}
-	return c.client.CommitRecords(kgo.PreCommitFnContext(ctx, func(req *kmsg.OffsetCommitRequest) error {
+	index := byPartition(positions)
+	return client.CommitRecords(kgo.PreCommitFnContext(ctx, func(req *kmsg.OffsetCommitRequest) error {
 		for _, topic := range req.Topics {
 			for i, p := range topic.Partitions {
-				if at := slices.IndexFunc(positions, func(at position) bool { return at.partition == partition{topic.Topic, p.Partition} }); at >= 0 {
-					topic.Partitions[i].Metadata = &positions[at].Metadata
+				if at := index[partition{topic.Topic, p.Partition}]; at != nil {
+					topic.Partitions[i].Metadata = &at.Metadata
 				}
 			}
 		}

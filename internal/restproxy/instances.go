@@ -23,16 +23,16 @@ type consumerName struct{ group, instance string }
 func (p *Proxy) createConsumer(r *http.Request) (any, error) {
 	var req struct {
 		Name, ID, Format string
-		Reset            string `json:"auto.offset.reset"`
-		AutoCommit       any    `json:"auto.commit.enable"` // clients send text or a boolean
-		Timeout          int64  `json:"consumer.request.timeout.ms"`
+		Reset            string  `json:"auto.offset.reset"`
+		AutoCommit       any     `json:"auto.commit.enable"` // clients send text or a boolean
+		Timeout          integer `json:"consumer.request.timeout.ms"`
 	}
 	if err := decode(r, &req); err != nil {
 		return nil, err
 	}
 	c := &consumer{
 		proxy: p, consumerName: consumerName{r.PathValue("group"), cmp.Or(req.ID, req.Name, "rest-consumer-"+strings.ToLower(rand.Text()))},
-		format: format(strings.ToLower(cmp.Or(req.Format, string(asBinary)))), waitMillis: cmp.Or(req.Timeout, 1000), autoCommit: true,
+		format: format(strings.ToLower(cmp.Or(req.Format, string(asBinary)))), waitMillis: int64(cmp.Or(req.Timeout, 1000)), autoCommit: true,
 	}
 	var err error
 	if req.AutoCommit != nil {

@@ -3,7 +3,6 @@ package restproxy
 import (
 	"bytes"
 	"context"
-	"encoding/json"
 	"fmt"
 	"math/rand/v2"
 	"mime"
@@ -11,6 +10,7 @@ import (
 	"slices"
 	"strconv"
 
+	"github.com/segmentio/encoding/json"
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/millrace-io/millrace/internal/kafka"
@@ -38,14 +38,34 @@ func (p *Proxy) checkRegistry(f format) error {
 }
 
 type produceRequest struct {
-	KeySchema     string `json:"key_schema"`
-	KeySchemaID   int    `json:"key_schema_id"`
-	ValueSchema   string `json:"value_schema"`
-	ValueSchemaID int    `json:"value_schema_id"`
-	Records       []struct {
-		Key, Value json.RawMessage
-		Partition  *int32
+	KeySchema     string  `json:"key_schema"`
+	KeySchemaID   integer `json:"key_schema_id"`
+	ValueSchema   string  `json:"value_schema"`
+	ValueSchemaID integer `json:"value_schema_id"`
+	Records       json.RawMessage
+}
+
+type offered struct {
+	Key, Value json.RawMessage
+	Partition  *integer
+}
+
+// maxRecords bounds a request, since a record takes a few hundred bytes of memory however short its text.
+const maxRecords = 250_000
+
+// parseRecords reads a list that is known to be valid JSON. It refuses other fields, whose content would be lost.
+func parseRecords(list []byte) (all []offered, err error) {
+	var counted []struct{}
+	if err := json.Unmarshal(list, &counted); err != nil || len(counted) == 0 {
+		return nil, refuse(invalid, `The request has no list of records: send {"records": [{"value": ...}]}.`)
+	} else if len(counted) > maxRecords {
+		return nil, refuse(tooLarge, "The request has more than %d records; send fewer at a time.", maxRecords)
 	}
+	all = make([]offered, 0, len(counted))
+	if _, err := json.Parse(list, &all, json.DisallowUnknownFields|json.DontCopyRawMessage); err != nil {
+		return nil, refuse(invalid, `A record is not of the form {"key": ..., "value": ..., "partition": 0}: %.200s`, err)
+	}
+	return all, nil
 }
 
 type produced struct {
@@ -65,22 +85,24 @@ func (p *Proxy) produce(r *http.Request) (any, error) {
 	var req produceRequest
 	if err := decode(r, &req); err != nil {
 		return nil, err
-	} else if len(req.Records) == 0 {
-		return nil, refuse(invalid, `The request has no records: send {"records": [{"value": ...}]}.`)
+	}
+	offers, err := parseRecords(req.Records)
+	if err != nil {
+		return nil, err
 	}
 	count, err := p.partitionCount(ctx, topic)
 	if err != nil {
 		return nil, err
 	}
 	keys, values := &embedding{format: f, part: "key", missing: noKeySchema}, &embedding{format: f, part: "value", missing: noValueSchema}
-	if err := keys.useSchema(ctx, p.registry, topic, req.KeySchema, req.KeySchemaID); err != nil {
+	if err := keys.useSchema(ctx, p.registry, topic, req.KeySchema, int(req.KeySchemaID)); err != nil {
 		return nil, err
-	} else if err := values.useSchema(ctx, p.registry, topic, req.ValueSchema, req.ValueSchemaID); err != nil {
+	} else if err := values.useSchema(ctx, p.registry, topic, req.ValueSchema, int(req.ValueSchemaID)); err != nil {
 		return nil, err
 	}
-	batch := make([]kgo.Record, len(req.Records))
+	batch := make([]kgo.Record, len(offers))
 	byKey, keyless := kgo.StickyKeyPartitioner(nil).ForTopic(topic), rand.Int32N(int32(count))
-	for i, given := range req.Records {
+	for i, given := range offers {
 		record, named := &batch[i], r.PathValue("partition")
 		if record.Key, err = keys.bytes(i, given.Key); err != nil {
 			return nil, err
@@ -88,7 +110,7 @@ func (p *Proxy) produce(r *http.Request) (any, error) {
 			return nil, err
 		}
 		if record.Topic, record.Partition = topic, keyless; named == "" && given.Partition != nil {
-			named = strconv.Itoa(int(*given.Partition))
+			named = strconv.FormatInt(int64(*given.Partition), 10)
 		}
 		if named != "" {
 			if record.Partition, err = partitionNumber(named, topic, count); err != nil {
@@ -185,6 +207,8 @@ func (e *embedding) bytes(index int, text json.RawMessage) (data []byte, err err
 			return nil, refuse(invalid, "The %s of record %d is not base64 text.", e.part, index)
 		}
 		return data, nil
+	case e.format == asJSON && !bytes.ContainsAny(text, " \t\r\n"):
+		return text, nil
 	case e.format == asJSON:
 		var compact bytes.Buffer
 		err = json.Compact(&compact, text)

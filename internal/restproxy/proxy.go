@@ -177,18 +177,33 @@ func (e endpoint) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 }
 
 // decode takes an empty body for an empty object.
-func decode(r *http.Request, into any) error {
+func decode[T any](r *http.Request, into *T) error {
 	body, err := io.ReadAll(transform.NewReader(r.Body, unicode.BOMOverride(transform.Nop)))
 	if errors.As(err, new(*http.MaxBytesError)) {
 		return refuse(tooLarge, "The request is larger than %d bytes; send fewer records at a time.", maxBodyBytes)
 	} else if err == nil && !utf8.Valid(body) {
 		err = errors.New("it is not UTF-8")
 	} else if err == nil && len(bytes.TrimSpace(body)) > 0 {
-		err = json.Unmarshal(body, into)
+		*into, err = serde.JSON[T]().Codec(serde.Site{}).Decode(body)
 	}
 	if err != nil {
 		return refuse(badRequest, "The request cannot be read: %v", err)
 	}
+	return nil
+}
+
+// An integer may come in quotes, as clients send it and Confluent's proxy takes it.
+type integer int64
+
+func (n *integer) UnmarshalJSON(text []byte) error {
+	if string(text) == "null" {
+		return nil
+	}
+	parsed, err := strconv.ParseInt(string(bytes.Trim(text, `"`)), 10, 64)
+	if err != nil {
+		return fmt.Errorf("%.40s is not a whole number", text)
+	}
+	*n = integer(parsed)
 	return nil
 }
 

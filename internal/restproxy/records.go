@@ -3,8 +3,10 @@ package restproxy
 import (
 	"cmp"
 	"context"
+	"encoding/base64"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"net/http"
 	"strconv"
 	"strings"
@@ -14,6 +16,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/millrace-io/millrace/internal/records"
+	"github.com/millrace-io/millrace/serde"
 	"github.com/millrace-io/millrace/serde/transcode"
 )
 
@@ -87,7 +90,7 @@ func (c *consumer) fill(ctx context.Context, wait time.Duration) error {
 			c.held = append(c.held, r)
 		}
 	}
-	if err := fetches.Err(); len(c.held) == 0 && !errors.Is(err, context.DeadlineExceeded) {
+	if err := fetches.Err(); len(c.held) == 0 && !errors.Is(err, context.DeadlineExceeded) && !rebalanced(err) {
 		return err
 	}
 	return nil
@@ -99,8 +102,7 @@ func (c *consumer) give(ctx context.Context, room int64) ([]consumed, error) {
 	defer c.mu.Unlock()
 	given := []consumed{}
 	viewers := map[string]records.Viewer{}
-	for ; len(c.held) > 0; c.held = c.held[1:] {
-		r := c.held[0]
+	for _, r := range c.held {
 		if room -= int64(len(r.Key) + len(r.Value)); room < 0 && len(given) > 0 {
 			break
 		}
@@ -113,13 +115,22 @@ func (c *consumer) give(ctx context.Context, room int64) ([]consumed, error) {
 		value, err := c.embed(viewer.Values, r, r.Value)
 		if err = cmp.Or(keyErr, err); err != nil && len(given) > 0 {
 			break
+		} else if errors.Is(err, serde.ErrSetup) || err != nil && ctx.Err() != nil { // the record is not to blame
+			return nil, fmt.Errorf("the schema of the record at offset %d of topic %q, partition %d, cannot be fetched: %w", r.Offset, r.Topic, r.Partition, err)
 		} else if err != nil {
 			return nil, refuse(kafkaFailed, "The record at offset %d of topic %q, partition %d, cannot be read as %s: %v. Move past it with a POST to positions, or read it as binary.",
 				r.Offset, r.Topic, r.Partition, c.format, err)
 		}
-		at := partition{r.Topic, r.Partition}
-		given, c.owned[at], c.moved[at] = append(given, consumed{at, r.Offset, key, value}), r.Offset+1, true
+		given = append(given, consumed{partition{r.Topic, r.Partition}, r.Offset, key, value})
 	}
+	if errors.Is(ctx.Err(), context.Canceled) { // the client has gone, and its next read would commit what it never got
+		return nil, ctx.Err()
+	}
+	for _, r := range given {
+		c.owned[r.partition], c.moved[r.partition] = r.Offset+1, true
+	}
+	clear(c.held[:len(given)])
+	c.held = c.held[len(given):]
 	return given, nil
 }
 
@@ -128,7 +139,8 @@ func (c *consumer) embed(coder *records.Coder, r *kgo.Record, data []byte) (json
 	case data == nil:
 		return nil, nil
 	case c.format == asBinary:
-		return json.Marshal(data)
+		text := append(make([]byte, 0, base64.StdEncoding.EncodedLen(len(data))+2), '"')
+		return append(base64.StdEncoding.AppendEncode(text, data), '"'), nil
 	case c.format != asJSON:
 		text, err := coder.Decode(r, data)
 		return append(json.RawMessage{}, text...), err
