@@ -48,6 +48,7 @@ type Coder struct {
 	decoder *transcode.Decoder
 	encoder *transcode.Encoder
 	scratch []byte
+	unknown []byte // the last id that the registry lacked: a big-endian count looks like one, record after record
 }
 
 // NewCoder returns a coder that writes with target. Without a registry it decodes nothing.
@@ -70,10 +71,16 @@ func (c *Coder) Readable(r *kgo.Record, data []byte) (_ []byte, decoded bool) {
 	if c.site.Registry == nil {
 		return data, false
 	}
-	if c.headers = r.Headers; transcode.Framed(c.site, data) {
-		if text, err := c.Decode(r, data); err == nil {
-			return text, true
-		}
+	c.headers = r.Headers
+	inHeader := c.headers.Header(serde.KeySchemaHeader) != nil || c.headers.Header(serde.ValueSchemaHeader) != nil
+	if !transcode.Framed(c.site, data) || !inHeader && c.unknown != nil && bytes.HasPrefix(data, c.unknown) {
+		return data, false
+	}
+	text, err := c.Decode(r, data)
+	if err == nil {
+		return text, true
+	} else if errors.Is(err, serde.ErrUnknownSchema) && !inHeader && data[0] == 0 {
+		c.unknown = bytes.Clone(data[:5])
 	}
 	return data, false
 }
