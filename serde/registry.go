@@ -3,6 +3,7 @@ package serde
 import (
 	"cmp"
 	"context"
+	"crypto/sha256"
 	"crypto/tls"
 	"encoding/json"
 	"errors"
@@ -190,8 +191,14 @@ func (u submission) send(ctx context.Context, subject string, s *Schema, registe
 	if u.normalize {
 		params = append(params, sr.Normalize)
 	}
-	found, err := u.replies.get(ctx, fmt.Sprint(path, u.normalize, body), func() (*reply, error) {
-		return u.call(ctx, http.MethodPost, path, body, params...)
+	// The text is kept in neither the key nor the answer: a proxy's callers may send each spelled in a new way.
+	digest := sha256.Sum256(fmt.Append(nil, path, u.normalize, body))
+	found, err := u.replies.get(ctx, string(digest[:]), func() (*reply, error) {
+		found, err := u.call(ctx, http.MethodPost, path, body, params...)
+		if err != nil {
+			return nil, err
+		}
+		return &reply{ID: found.ID, GUID: found.GUID, Version: found.Version}, nil
 	})
 	if code := errorCode(err); !register && (code == sr.ErrSubjectNotFound.Code || code == sr.ErrSchemaNotFound.Code) {
 		return nil, fmt.Errorf("%w: the schema is not registered under subject %s; register it with `millrace schema register`, "+

@@ -165,7 +165,6 @@ func TestJSONEncodesAsTheStandardLibraryDoes(t *testing.T) {
 	}
 }
 
-// FuzzJSON holds the decoder to the standard library's verdicts and values.
 func TestAnIntegerThatOverflowsIsRefusedWhereverItLies(t *testing.T) {
 	codec := serde.JSON[[]int64]().Codec(serde.Site{})
 	for spaces := range 30 {
@@ -176,6 +175,7 @@ func TestAnIntegerThatOverflowsIsRefusedWhereverItLies(t *testing.T) {
 	}
 }
 
+// FuzzJSON holds the decoder to the standard library's verdicts and values.
 func FuzzJSON(f *testing.F) {
 	for _, seed := range []string{
 		`{"id":1,"name":"a\u00e9\n","tags":["x"],"attrs":{"k":2},"blob":"AQ==","maybe":null,"other":[{}]} `,

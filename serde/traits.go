@@ -1,10 +1,14 @@
 package serde
 
 import (
+	"cmp"
 	"encoding"
 	"encoding/json"
 	"fmt"
 	"reflect"
+	"strings"
+
+	"github.com/millrace-io/millrace/serde/internal/lossy"
 )
 
 // A Lossy serde can tell that values would not come back as they were. A topology refuses to keep state in it then.
@@ -26,7 +30,7 @@ func implements[I any](t reflect.Type) bool {
 
 func jsonLoses(t reflect.Type, seen map[reflect.Type]bool) error {
 	if seen[t] || implements[json.Unmarshaler](t) || implements[encoding.TextUnmarshaler](t) {
-		return nil
+		return lossy.EmbeddedTime(t, json.Marshal)
 	}
 	seen[t] = true
 	if implements[json.Marshaler](t) || implements[encoding.TextMarshaler](t) {
@@ -41,7 +45,7 @@ func jsonLoses(t reflect.Type, seen map[reflect.Type]bool) error {
 	case reflect.Pointer, reflect.Slice, reflect.Array:
 		return jsonLoses(t.Elem(), seen)
 	case reflect.Struct:
-		return jsonLosesFields(t, seen)
+		return jsonFormat.Fields(t, func(field reflect.Type) error { return jsonLoses(field, seen) })
 	case reflect.Interface:
 		return fmt.Errorf("JSON does not keep the type behind %v; use a concrete type or json.RawMessage", t)
 	case reflect.Chan, reflect.Func, reflect.Complex64, reflect.Complex128, reflect.UnsafePointer:
@@ -51,19 +55,11 @@ func jsonLoses(t reflect.Type, seen map[reflect.Type]bool) error {
 	}
 }
 
-func jsonLosesFields(t reflect.Type, seen map[reflect.Type]bool) error {
-	for f := range t.Fields() {
-		switch {
-		case f.Name == "_" || f.Type.Size() == 0:
-		case !f.IsExported() && (!f.Anonymous || f.Type.Kind() != reflect.Struct):
-			return fmt.Errorf("JSON leaves out the unexported field %s of %v; export it", f.Name, t)
-		case f.Tag.Get("json") == "-":
-			return fmt.Errorf("JSON leaves out the field %s of %v; remove its `json:\"-\"` tag", f.Name, t)
-		default:
-			if err := jsonLoses(f.Type, seen); err != nil {
-				return err
-			}
-		}
+var jsonFormat = lossy.Format{Name: "JSON", Field: func(f reflect.StructField) (string, bool) {
+	if f.Tag.Get("json") == "-" {
+		return "", false
 	}
-	return nil
-}
+	name, _, _ := strings.Cut(f.Tag.Get("json"), ",")
+	isStruct := f.Type.Kind() == reflect.Struct || f.Type.Kind() == reflect.Pointer && f.Type.Elem().Kind() == reflect.Struct
+	return cmp.Or(name, f.Name), f.Anonymous && name == "" && isStruct
+}}

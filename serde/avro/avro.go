@@ -23,28 +23,32 @@ type Serde[T any] struct {
 	options serde.SchemaOptions
 	own     func() (*declared, error)
 	format  framed.Format[encoder]
+	exact   func() (framed.Target[encoder], error) // for changelogs and repartition topics, if not format.Own
 	decoder func(*serde.Schema) (*decoder, error)
 }
 
 // A declared is a serde's own schema.
 type declared struct {
-	schema  *serde.Schema
-	root    *avroschema.Type
-	derived bool // from a Go type, so that the names of its types and the spelling of its fields mean little
+	schema   *serde.Schema
+	root     *avroschema.Type
+	derived  bool                      // from a Go type, so that the names of its types and the spelling of its fields mean little
+	unitless map[*avroschema.Type]bool // the times whose unit no tag names
 }
 
 // Of returns a serde whose schema comes from T.
 //
 // A field's name is that of its avro tag, else of its json tag, else its own. A pointer may be null. Pointers, slices
 // and maps are empty in records that lack them; any other field needs a default to be added later, as in
-// `avro:"tier,default=basic"`. A time.Time is kept to the millisecond unless tagged timestamp-micros or
-// timestamp-nanos. The other tags are those of [github.com/twmb/avro.SchemaFor].
+// `avro:"tier,default=basic"`. A time.Time is a timestamp-micros unless a tag names another unit; in state and
+// repartition topics it is kept exactly. The other tags are those of [github.com/twmb/avro.SchemaFor].
 func Of[T any]() Serde[T] { return Named[T]("") }
 
 // Named is [Of] with a full name for the record, such as "com.example.Payment". The default is the Go type's name, so
 // name a record that should outlast a renaming of its type, or that Java reads into a generated class.
 func Named[T any](fullName string) Serde[T] {
-	return newSerde[T](func() (*declared, error) { return derive[T](fullName) })
+	s := newSerde[T](func() (*declared, error) { return derive[T](fullName, false) })
+	s.exact = newSerde[T](func() (*declared, error) { return derive[T](fullName, true) }).format.Own
+	return s
 }
 
 // FromSchema returns a serde with the given schema. references are schemas of the named types that it uses, each after
@@ -148,9 +152,14 @@ func (s Serde[T]) Schema() (*serde.Schema, error) {
 }
 
 // Codec implements [serde.Serde].
-func (s Serde[T]) Codec(site serde.Site) serde.Codec[T] { return newCodec(s, site) }
+func (s Serde[T]) Codec(site serde.Site) serde.Codec[T] {
+	if site.Internal && s.exact != nil {
+		s.format.Own = s.exact
+	}
+	return newCodec(s, site)
+}
 
-// Loses implements [serde.Lossy]. It finds fields that are left out, and does not object to a time's precision.
+// Loses implements [serde.Lossy]. It finds fields that are left out.
 func (s Serde[T]) Loses() error {
 	if _, err := s.format.Own(); err != nil {
 		return err

@@ -16,8 +16,9 @@ import (
 // Avro's encoding holds no names, so fields can take those by which the library finds them in the struct, with the
 // writer's as aliases. To encode, the writer is the schema itself.
 type binder struct {
-	writing bool
-	derived bool
+	writing  bool
+	derived  bool
+	unitless map[*avroschema.Type]bool
 
 	holdsBytes bool
 	skips      bool
@@ -68,6 +69,9 @@ func (b *binder) bind(own *avroschema.Type, goType reflect.Type, writer *avrosch
 		Kind: own.Kind, Symbols: own.Symbols, Fallback: own.Fallback, Size: own.Size,
 		Logical: own.Logical, Precision: own.Precision, Scale: own.Scale,
 	}
+	if goType == timeType && t.Kind == avroschema.String {
+		t.Logical = timeAsText
+	}
 	b.bound[key] = t
 	if own.Kind != writer.Kind {
 		writer = own // the library refuses the pair, or promotes
@@ -109,8 +113,11 @@ func (b *binder) leaf(own *avroschema.Type, goType reflect.Type, writer *avrosch
 			return nil, fmt.Errorf("it is %s for the writer and %s for the reader; a time.Time, time.Duration or *big.Rat converts between units", writer, own)
 		}
 	case !b.derived:
+	case b.unitless[own] && (writer.Kind == avroschema.Long || writer.Kind == avroschema.Int):
+		return nil, fmt.Errorf("the writer's %s has no unit of time; tag the field timestamp-millis, timestamp-micros, timestamp-nanos or date", writer)
 	case own.Kind == avroschema.String && (writer.Kind == avroschema.Enum || writer.Logical == "uuid") && holds(goType, writer),
 		own.Kind == avroschema.Bytes && own.Logical == "" && writer.Kind == avroschema.Fixed && writer.Logical == "",
+		goType == timeType && writer.Kind == avroschema.String && writer.Logical == "",
 		goType == durationType && family(writer) == "time":
 		return writer, nil
 	}

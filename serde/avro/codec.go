@@ -5,6 +5,7 @@ import (
 	"reflect"
 	"slices"
 	"strings"
+	"time"
 	"unsafe"
 
 	lib "github.com/twmb/avro"
@@ -125,7 +126,21 @@ type encoder struct {
 	bareBytes bool
 }
 
-func compile(text string) (*lib.Schema, error) { return lib.Parse(text, lib.WithLaxNames(nil)) }
+// timeAsText marks, for the library alone, a string that is bound to a time.Time. Left to itself, the library spends
+// most of a record's time on finding the type's text methods.
+const timeAsText = "millrace-time-as-text"
+
+func compile(text string) (*lib.Schema, error) {
+	if !strings.Contains(text, timeAsText) {
+		return lib.Parse(text, lib.WithLaxNames(nil))
+	}
+	return lib.Parse(text, lib.WithLaxNames(nil), lib.NewCustomType(timeAsText, func(t time.Time, _ *lib.SchemaNode) (string, error) {
+		formatted, err := t.MarshalText()
+		return string(formatted), err
+	}, func(s string, _ *lib.SchemaNode) (time.Time, error) {
+		return time.Parse(time.RFC3339Nano, s)
+	}))
+}
 
 func newTarget(s *serde.Schema, root *avroschema.Type, goType reflect.Type) (framed.Target[encoder], error) {
 	target := framed.Target[encoder]{Schema: s, Name: root.Name, Encoder: encoder{bareBytes: root.Kind == avroschema.Bytes}}
@@ -145,7 +160,7 @@ type decoder struct {
 }
 
 func newDecoder(own *declared, goType reflect.Type, writer *avroschema.Type) (*decoder, error) {
-	b := &binder{derived: own.derived}
+	b := &binder{derived: own.derived, unitless: own.unitless}
 	reader, err := b.root(own.root, goType, writer)
 	if err != nil {
 		return nil, err

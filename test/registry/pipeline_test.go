@@ -192,7 +192,7 @@ func TestStateInAvroOutlivesAChangeOfItsStruct(t *testing.T) {
 
 	type private struct{ Sum, count int64 }
 	lossy, _ := totalling(avro.Of[private](), func(s private, _ account) private { s.count++; return s })
-	require.ErrorContains(t, lossy.Check(), "the field count")
+	require.ErrorContains(t, lossy.Check(), "unexported field count")
 }
 
 func TestSerdesServeInTables(t *testing.T) {
