@@ -11,6 +11,7 @@ import (
 	"fmt"
 	"log/slog"
 	"regexp"
+	"strings"
 	"sync"
 
 	"github.com/millrace-io/millrace/internal/kafka"
@@ -103,12 +104,17 @@ func (b *base) update(change func(*Status)) {
 // id names the connector's group and transactions.
 func (b *base) id(env Env) string { return env.App + "-" + b.name }
 
-var legalName = regexp.MustCompile(`^[a-zA-Z0-9._-]+$`)
+var illegalInName = regexp.MustCompile(`[^a-zA-Z0-9._-]`)
+
+// NameOf joins words into a connector's name, with '_' for each character that a name may not have.
+func NameOf(words ...string) string {
+	return illegalInName.ReplaceAllString(strings.Join(words, "-"), "_")
+}
 
 // complete checks env and fills in its defaults.
 func (b *base) complete(env Env) (Env, error) {
 	switch {
-	case !legalName.MatchString(env.App) || !legalName.MatchString(b.name):
+	case env.App == "" || b.name == "" || illegalInName.MatchString(env.App+b.name):
 		return env, fmt.Errorf("the names %q and %q become part of topic names: use letters, digits, '.', '_' and '-'", env.App, b.name)
 	case env.Instance == "":
 		return env, errors.New("the instance has no name: set Env.Instance, to the host's name for example")

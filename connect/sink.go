@@ -13,7 +13,7 @@ type Sink interface {
 	// Open connects to the target. After a failure marked with [Retry] the sink is closed and opened again.
 	Open(ctx context.Context, in Input) error
 	// Write returns nil once every message is stored or rejected, and only then are the offsets committed. After a
-	// crash the batch comes again, so writes must be idempotent unless the sink is an [OffsetKeeper].
+	// fault the batch comes again, so writes must be idempotent unless the sink is an [OffsetKeeper].
 	Write(ctx context.Context, batch *Batch) error
 	Close()
 }

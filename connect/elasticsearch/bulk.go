@@ -39,6 +39,9 @@ func (it item) size() int { return len(it.id) + len(it.Value) + 90 }
 type lane []item
 
 func (s *sink) Write(ctx context.Context, batch *connect.Batch) error {
+	if err := s.checkIndex(ctx); err != nil {
+		return err
+	}
 	lanes := make([]lane, min(cap(s.slots), len(batch.Messages)/minLaneItems+1))
 	for i := range batch.Messages {
 		m := &batch.Messages[i]

@@ -11,9 +11,9 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
-	"regexp"
 	"slices"
 	"strings"
+	"sync/atomic"
 
 	"github.com/millrace-io/millrace/connect"
 )
@@ -45,11 +45,9 @@ type Config struct {
 	Name string
 }
 
-var illegalInName = regexp.MustCompile(`[^a-zA-Z0-9._-]`)
-
 // Sink returns a connector that indexes a topic of JSON or registry-framed objects.
 func Sink(topic string, config Config) connect.Connector {
-	name := cmp.Or(config.Name, "elasticsearch-"+topic+"-"+illegalInName.ReplaceAllString(config.Index, "_"))
+	name := cmp.Or(config.Name, connect.NameOf("elasticsearch", topic, config.Index))
 	return connect.NewSink(name, topic, &sink{Config: config}, &config.Objects)
 }
 
@@ -57,6 +55,7 @@ type sink struct {
 	Config
 	client  *client
 	indexID string
+	checked atomic.Int64 // when indexID was last confirmed, in Unix seconds
 	ids     identifier
 	order   ordering
 	slots   chan struct{} // one for each request in flight

@@ -12,6 +12,7 @@ import (
 	"net/http"
 	"strconv"
 	"strings"
+	"time"
 	"unicode/utf8"
 
 	"github.com/millrace-io/millrace/connect"
@@ -119,6 +120,19 @@ func (s *sink) findIndex(ctx context.Context) (string, error) {
 	var indices map[string]struct{ Settings map[string]string }
 	_ = json.Unmarshal(reply, &indices) // the first write will show what is wrong
 	return indices[s.Index].Settings["index.uuid"], err
+}
+
+// checkIndex asks, once a second at most, whether the index has been deleted. A write would create another in silence,
+// without the earlier documents.
+func (s *sink) checkIndex(ctx context.Context) error {
+	if now := time.Now().Unix(); s.indexID == "" || s.checked.Swap(now) == now {
+		return nil
+	}
+	id, err := s.findIndex(ctx)
+	if err == nil && id != s.indexID {
+		return connect.Retry(fmt.Errorf("the index %q has been made anew", s.Index))
+	}
+	return err
 }
 
 // agreeOnOrder brings the index's ordering up to date with the topic. Copies that do so at once write the same.

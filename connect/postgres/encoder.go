@@ -26,10 +26,10 @@ const (
 	noColumn      = -1
 )
 
-// A row is a message and its line of the encoder's buffer.
+// A row is a message, its place in the batch, and its line of the encoder's buffer.
 type row struct {
-	message    *connect.Message
-	start, end int
+	message           *connect.Message
+	place, start, end int
 }
 
 // An encoder turns JSON objects into lines of COPY's text format, for the stage. The server parses the values.
@@ -57,7 +57,7 @@ func (e *encoder) encode(batch *connect.Batch) []row {
 			batch.Reject(m, err)
 			continue
 		}
-		e.rows, e.buffer = append(e.rows, row{m, len(e.buffer), len(line)}), line
+		e.rows, e.buffer = append(e.rows, row{m, i, len(e.buffer), len(line)}), line
 	}
 	return e.rows
 }
@@ -70,7 +70,7 @@ func (e *encoder) appendLine(dst []byte, m *connect.Message, place int) (_ []byt
 	clear(e.values)
 	matched := false
 	for name, value := range field.All(m.Value) {
-		if i := e.column(name); i != noColumn {
+		if i := e.column(name); i != noColumn && e.prefers(i, name, e.values[i]) {
 			e.values[i], matched = value, true
 		}
 	}
@@ -83,8 +83,13 @@ func (e *encoder) appendLine(dst []byte, m *connect.Message, place int) (_ []byt
 	dst = appendBool(strconv.AppendInt(dst, int64(place), 10), m.Value == nil)
 	for i, c := range e.table.columns {
 		value := e.values[i]
-		if c.Primary && (isNull(value) && c.Default == "" || m.Value == nil) {
-			if value = e.fromKey(m.Key, i); isNull(value) {
+		if c.Primary && isNull(value) {
+			// A column that can number the rows itself takes only a field: a whole key may mean something else.
+			needed := c.Default == "" || m.Value == nil
+			if value = e.keyField(m.Key, i); value == nil && needed {
+				value = e.wholeKey(m.Key, i)
+			}
+			if isNull(value) && needed {
 				return nil, fmt.Errorf("neither the value nor the key gives the key column %q", c.Name)
 			}
 		}
@@ -98,15 +103,25 @@ func (e *encoder) appendLine(dst []byte, m *connect.Message, place int) (_ []byt
 	return append(dst, '\n'), nil
 }
 
-// fromKey returns the JSON of a key column: a field of the record's key or, for a lone key column, all of it.
-func (e *encoder) fromKey(key []byte, index int) []byte {
+// keyField returns the JSON of the field of a record's key that a column takes, or nil.
+func (e *encoder) keyField(key []byte, index int) (found []byte) {
 	if bytes.HasPrefix(key, []byte("{")) && field.Check(key) == nil {
 		for name, value := range field.All(key) {
-			if e.column(name) == index {
-				return value
+			if e.column(name) == index && e.prefers(index, name, found) {
+				found = value
 			}
 		}
 	}
+	return found
+}
+
+// prefers reports whether a field replaces what a column has found so far: "_id" must not replace "id".
+func (e *encoder) prefers(index int, name, found []byte) bool {
+	return found == nil || string(name) == e.table.columns[index].Name
+}
+
+// wholeKey returns a record's key as the JSON of a lone key column, or nil.
+func (e *encoder) wholeKey(key []byte, index int) []byte {
 	columns := e.table.columns
 	isKey := func(c column) bool { return c.Primary }
 	if key == nil || slices.ContainsFunc(columns[:index], isKey) || slices.ContainsFunc(columns[index+1:], isKey) {

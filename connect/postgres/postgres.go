@@ -10,7 +10,6 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
-	"regexp"
 	"strings"
 	"time"
 
@@ -36,22 +35,20 @@ type Config struct {
 	Name string
 }
 
-var illegalInName = regexp.MustCompile(`[^a-zA-Z0-9._-]`)
-
 // Sink returns a connector that writes a topic of JSON or registry-framed objects to a table.
 //
 // A field goes to the column of its name, in which case and underscores need not agree. A record replaces its row, so
 // a column that it lacks takes its default. Key columns that it lacks come from the record's key, and a null value
 // deletes the row of that key.
 func Sink(topic string, config Config) connect.Connector {
-	name := cmp.Or(config.Name, "postgres-"+topic+"-"+illegalInName.ReplaceAllString(config.Table, "_"))
+	name := cmp.Or(config.Name, connect.NameOf("postgres", topic, config.Table))
 	return connect.NewSink(name, topic, &sink{Config: config}, &config.Objects)
 }
 
 const (
 	connectTimeout = 10 * time.Second
-	// batchTimeout ends the wait for a server that has vanished without closing the connection.
-	batchTimeout = 5 * time.Minute
+	// silenceTimeout ends the wait for a server that has vanished without closing the connection.
+	silenceTimeout = 5 * time.Minute
 )
 
 type sink struct {
@@ -60,6 +57,7 @@ type sink struct {
 	table   *table
 	ledger  *ledger
 	encoder *encoder
+	silence *time.Timer // ends a batch
 }
 
 func (s *sink) Open(ctx context.Context, in connect.Input) error {
@@ -108,8 +106,10 @@ func (s *sink) Claim(ctx context.Context, partition int32, reported int64) (int6
 
 func (s *sink) Write(ctx context.Context, batch *connect.Batch) error {
 	rows := s.encoder.encode(batch)
-	ctx, cancel := context.WithTimeout(ctx, batchTimeout)
+	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
+	s.silence = time.AfterFunc(silenceTimeout, cancel)
+	defer s.silence.Stop()
 	// After any error the connection is closed, and the next one asks the ledger what was committed.
 	if _, err := s.conn.Exec(ctx, "BEGIN; SET CONSTRAINTS ALL IMMEDIATE"); err != nil {
 		return classify(err)
@@ -123,38 +123,67 @@ func (s *sink) Write(ctx context.Context, batch *connect.Batch) error {
 	if err := s.ledger.reject(ctx, batch.Rejections()); err != nil {
 		return classify(err)
 	}
+	if err := s.table.checkSame(ctx, s.conn); err != nil { // last, as writing the rows has locked it
+		return classify(err)
+	}
 	_, err := s.conn.Exec(ctx, "COMMIT")
 	return classify(err)
 }
 
-// apply writes rows. Where the server refuses one, it halves them until it has found which.
+// apply copies rows to the stage, where a type may refuse one, and merges them, where a constraint may.
 func (s *sink) apply(ctx context.Context, batch *connect.Batch, rows []row) error {
+	const save, release = "SAVEPOINT rows; ", "; RELEASE rows"
+	staged, err := s.sift(ctx, batch, rows, func(part []row) error {
+		_, err := s.conn.PgConn().CopyFrom(ctx, s.encoder.reader(part), save+"COPY "+stage+" FROM STDIN"+release)
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	indexed := false
+	_, err = s.sift(ctx, batch, staged, func(part []row) error {
+		prepare, source := "", stage
+		if len(part) < len(staged) {
+			source = stagePart(part)
+			if !indexed {
+				prepare, indexed = indexStage+"; ", true
+			}
+		}
+		_, err := s.conn.Exec(ctx, prepare+save+s.table.merge(source, part)+release)
+		return err
+	})
+	if err == nil && indexed {
+		_, err = s.conn.Exec(ctx, unindexStage)
+	}
+	return err
+}
+
+// sift returns the rows that write takes. Where the server refuses one, it halves them until it has found which.
+func (s *sink) sift(ctx context.Context, batch *connect.Batch, rows []row, write func([]row) error) (taken []row, err error) {
 	if len(rows) == 0 {
-		return nil
+		return nil, nil
 	}
-	_, err := s.conn.Exec(ctx, "SAVEPOINT rows; TRUNCATE "+stage)
-	if err == nil {
-		_, err = s.conn.PgConn().CopyFrom(ctx, s.encoder.reader(rows), "COPY "+stage+" FROM STDIN")
-	}
-	if err == nil {
-		_, err = s.conn.Exec(ctx, s.table.merge(rows)+"; RELEASE rows")
-	}
+	s.silence.Reset(silenceTimeout)
+	err = write(rows)
 	refusal, ok := errors.AsType[*pgconn.PgError](err)
 	if !ok || !faultOfRow(refusal.Code) {
-		return err
+		return rows, err
 	}
 	if _, err := s.conn.Exec(ctx, "ROLLBACK TO rows; RELEASE rows"); err != nil {
-		return err
+		return nil, err
 	}
 	if len(rows) == 1 {
 		_, column, _ := strings.Cut(refusal.Where, "COPY millrace_stage, line 1")
 		batch.Reject(rows[0].message, fmt.Errorf("%w%s", refusal, column))
-		return nil
+		return nil, nil
 	}
-	if err := s.apply(ctx, batch, rows[:len(rows)/2]); err != nil {
-		return err
+	for _, half := range [][]row{rows[:len(rows)/2], rows[len(rows)/2:]} {
+		if half, err = s.sift(ctx, batch, half, write); err != nil {
+			return nil, err
+		}
+		taken = append(taken, half...)
 	}
-	return s.apply(ctx, batch, rows[len(rows)/2:])
+	return taken, nil
 }
 
 // faultOfRow reports whether an SQLSTATE means bad data, a broken constraint, a value over a limit, or a trigger's refusal.

@@ -14,8 +14,19 @@ import (
 // a delete, each column, and after each column that has a default, whether the record lacks it.
 const stage = "pg_temp.millrace_stage"
 
+// The stage has an index only while it is merged in parts.
+const (
+	indexStage   = "CREATE INDEX millrace_places ON " + stage + " (millrace_place)"
+	unindexStage = "DROP INDEX pg_temp.millrace_places"
+)
+
+func stagePart(rows []row) string {
+	return fmt.Sprintf("(SELECT * FROM %s WHERE millrace_place BETWEEN %d AND %d)", stage, rows[0].place, rows[len(rows)-1].place)
+}
+
 type table struct {
 	name, schema string // name is quoted and qualified
+	oid          uint32
 	columns      []column
 	keyed        bool
 }
@@ -43,7 +54,8 @@ WITH kinds AS (
 	SELECT oid, typelem, typdefault, CASE WHEN typoutput IN ('json_out'::regproc, 'jsonb_out'::regproc) THEN 'json'
 		WHEN typoutput = 'byteaout'::regproc THEN 'bytes' WHEN typcategory = 'A' THEN 'array' ELSE '' END AS kind FROM pg_type)
 SELECT a.attname::text,
-	CASE WHEN a.atttypid = 'timestamp'::regtype THEN 'timestamptz' -- or an offset in the text would be ignored
+	CASE WHEN 'timestamp'::regtype IN (t.oid, t.typbasetype) THEN 'timestamptz' -- or an offset in the text would be ignored
+		WHEN 'timestamp[]'::regtype IN (t.oid, t.typbasetype) THEN 'timestamptz[]'
 		WHEN t.typtype = 'd' THEN format_type(t.typbasetype, t.typtypmod) ELSE format_type(a.atttypid, a.atttypmod) END,
 	coalesce(pg_get_expr(d.adbin, d.adrelid),
 		CASE WHEN a.attidentity <> '' THEN format('nextval(%L)', pg_get_serial_sequence(a.attrelid::regclass::text, a.attname)) END, k.typdefault, ''),
@@ -55,8 +67,8 @@ WHERE a.attrelid = $1::text::regclass AND a.attnum > 0 AND NOT a.attisdropped OR
 
 func describe(ctx context.Context, conn *pgx.Conn, c Config) (*table, error) {
 	t := &table{}
-	err := conn.QueryRow(ctx, `SELECT format('%I.%I', n.nspname, c.relname), n.nspname::text
-		FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace WHERE c.oid = to_regclass($1)`, c.Table).Scan(&t.name, &t.schema)
+	err := conn.QueryRow(ctx, `SELECT format('%I.%I', n.nspname, c.relname), n.nspname::text, c.oid
+		FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace WHERE c.oid = to_regclass($1)`, c.Table).Scan(&t.name, &t.schema, &t.oid)
 	if errors.Is(err, pgx.ErrNoRows) {
 		return nil, fmt.Errorf("the table %q does not exist: create it, with a column for each field that you want", c.Table)
 	} else if err != nil {
@@ -86,6 +98,16 @@ func describe(ctx context.Context, conn *pgx.Conn, c Config) (*table, error) {
 	return t, nil
 }
 
+// checkSame fails if another table has taken the name. It would lack the earlier rows, and pass for a copy ever after.
+func (t *table) checkSame(ctx context.Context, conn *pgx.Conn) error {
+	var oid uint32
+	err := conn.QueryRow(ctx, "SELECT $1::text::regclass::oid", t.name).Scan(&oid)
+	if err == nil && oid != t.oid {
+		return fmt.Errorf("the table %s has been made anew", t.name)
+	}
+	return err
+}
+
 func (c column) quoted() string { return pgx.Identifier{c.Name}.Sanitize() }
 
 func (t *table) createStage() string {
@@ -95,11 +117,11 @@ func (t *table) createStage() string {
 			definitions = append(definitions, fmt.Sprintf("millrace_lacks_%d bool", i))
 		}
 	}
-	return "CREATE TABLE " + stage + " (" + strings.Join(definitions, ", ") + ")"
+	return "CREATE TABLE " + stage + " (" + strings.Join(definitions, ", ") + ") ON COMMIT DELETE ROWS"
 }
 
-// merge returns the statements that apply the staged rows as if one by one.
-func (t *table) merge(rows []row) string {
+// merge returns the statements that apply rows, which source holds, as if one by one.
+func (t *table) merge(source string, rows []row) string {
 	var names, values, keys, matches, updates []string
 	for i, c := range t.columns {
 		name, value := c.quoted(), c.quoted()
@@ -116,15 +138,15 @@ func (t *table) merge(rows []row) string {
 	list := func(items []string) string { return strings.Join(items, ", ") }
 	insert := fmt.Sprintf("INSERT INTO %s (%s) SELECT", t.name, list(names))
 	if !t.keyed {
-		return fmt.Sprintf("%s %s FROM %s", insert, list(values), stage)
+		return fmt.Sprintf("%s %s FROM %s s", insert, list(values), source)
 	}
 	var sql strings.Builder
 	if slices.ContainsFunc(rows, func(r row) bool { return r.message.Value == nil }) {
-		fmt.Fprintf(&sql, "DELETE FROM %s t USING %s s WHERE s.millrace_delete AND %s; ", t.name, stage, strings.Join(matches, " AND "))
+		fmt.Fprintf(&sql, "DELETE FROM %s t USING %s s WHERE s.millrace_delete AND %s; ", t.name, source, strings.Join(matches, " AND "))
 	}
 	// An upsert may touch a row only once, so each key's last record stands for all.
-	fmt.Fprintf(&sql, `%s %s FROM (SELECT DISTINCT ON (%s) * FROM (SELECT millrace_place, millrace_delete, %s FROM %s) staged
-		ORDER BY %[3]s, millrace_place DESC) last WHERE NOT millrace_delete ON CONFLICT (%[3]s) DO `, insert, list(names), list(keys), list(values), stage)
+	fmt.Fprintf(&sql, `%s %s FROM (SELECT DISTINCT ON (%s) * FROM (SELECT millrace_place, millrace_delete, %s FROM %s s) staged
+		ORDER BY %[3]s, millrace_place DESC) last WHERE NOT millrace_delete ON CONFLICT (%[3]s) DO `, insert, list(names), list(keys), list(values), source)
 	if len(updates) == 0 {
 		return sql.String() + "NOTHING"
 	}

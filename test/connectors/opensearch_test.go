@@ -114,6 +114,20 @@ func TestOpenSearch(t *testing.T) {
 		}
 	})
 
+	t.Run("an index deleted under a running sink is filled again", func(t *testing.T) {
+		rig := newRig(t)
+		sink := elasticsearch.Sink(rig.Topic, byKey("running"))
+		rig.Produce(numbered("a", 1))
+		stop := rig.Start(sink)
+		rig.Await(sink, func(s connect.Status) bool { return s.Records == 1 })
+		s.call(t, "DELETE", "/running", "")
+		time.Sleep(time.Second) // the sink looks that often
+		rig.Produce(numbered("b", 2))
+		rig.Await(sink, func(s connect.Status) bool { return s.Records == 3 })
+		require.NoError(t, stop())
+		require.Equal(t, []int{1, 2}, s.values(t, "running"))
+	})
+
 	t.Run("a topic made anew is indexed", func(t *testing.T) {
 		rig := newRig(t)
 		perRecord := elasticsearch.Sink(rig.Topic, elasticsearch.Config{URL: s.url, Index: "anew-records"})

@@ -114,6 +114,51 @@ func TestPostgres(t *testing.T) {
 		require.Equal(t, []string{"(1,x,3)"}, d.query(t, `SELECT pairs FROM pairs`))
 	})
 
+	t.Run("a column takes the right field", func(t *testing.T) {
+		rig := newRig(t)
+		d.query(t, `CREATE DOMAIN moment AS timestamp; CREATE TABLE exact (id serial PRIMARY KEY, n int, at moment, ats timestamp[])`)
+		const times = `"at":"2025-01-01T02:00:00+02:00","ats":["2025-01-01T02:00:00+02:00"]`
+		rig.Produce(kgo.KeyStringRecord("a", `{"id":7,"_id":70,"N":0,"n":1,`+times+`}`),
+			kgo.KeyStringRecord(`{"id":8}`, `{"n":1}`), kgo.KeyStringRecord(`{"id":8}`, `{"n":2}`),
+			kgo.KeyStringRecord(`{"id":9}`, `{"n":3}`), tombstone(`{"id":9}`))
+		rig.Finish(d.sink(rig, "exact"))
+		require.Equal(t, []string{`{"id":7,"n":1,"at":"2025-01-01T00:00:00","ats":["2025-01-01T00:00:00"]}`, `{"id":8,"n":2,"at":null,"ats":null}`},
+			d.query(t, `SELECT row_to_json(e) FROM exact e ORDER BY id`))
+	})
+
+	t.Run("a table made anew under a running sink is filled again", func(t *testing.T) {
+		rig := newRig(t)
+		d.query(t, `CREATE TABLE running (k text PRIMARY KEY, n int)`)
+		rig.Produce(numbered("a", 1))
+		sink := d.sink(rig, "running")
+		stop := rig.Start(sink)
+		rig.Await(sink, func(s connect.Status) bool { return s.Records == 1 })
+		d.query(t, `DROP TABLE running; CREATE TABLE running (k text PRIMARY KEY, n int)`)
+		rig.Produce(numbered("b", 2))
+		rig.Await(sink, func(s connect.Status) bool { return s.Records > 1 })
+		require.NoError(t, stop())
+		rig.Finish(sink)
+		require.Equal(t, []string{"1", "2"}, d.query(t, `SELECT n FROM running ORDER BY n`))
+	})
+
+	t.Run("thousands of bad rows leave the good ones, in order", func(t *testing.T) {
+		rig := newRig(t)
+		rig.Partitions = 1
+		d.query(t, `CREATE TABLE sifted (id serial, n int CHECK (n % 10 <> 1))`)
+		var records []*kgo.Record
+		var want []string
+		for n := range 20_000 {
+			if records = append(records, numbered("k", n)); n%10 == 0 {
+				records[n].Value = []byte(`{"n":"x"}`)
+			} else if n%10 != 1 {
+				want = append(want, fmt.Sprint(n))
+			}
+		}
+		rig.Produce(records...)
+		require.EqualValues(t, 4000, rig.Finish(d.sink(rig, "sifted")).DeadLetters)
+		require.Equal(t, want, d.query(t, `SELECT n FROM sifted ORDER BY id`))
+	})
+
 	t.Run("bad rows are dead letters, once", func(t *testing.T) {
 		rig := newRig(t)
 		rig.Partitions = 1
