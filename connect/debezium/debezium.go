@@ -4,6 +4,7 @@
 package debezium
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 
@@ -22,7 +23,19 @@ func Key[K any]() serde.Serde[K] { return format[K]{} }
 type format[T any] struct{ envelope bool }
 
 func (f format[T]) Codec(site serde.Site) serde.Codec[T] {
-	return &codec[T]{format: f, site: site, framed: transcode.NewDecoder(site, transcode.Plain), row: serde.JSON[T]().Codec(serde.Site{})}
+	return &codec[T]{format: f, site: site, framed: transcode.NewDecoder(site, transcode.Plain),
+		row: serde.JSON[T]().Codec(serde.Site{}), changes: serde.JSON[wrappedChange[T]]().Codec(serde.Site{})}
+}
+
+type change[T any] struct {
+	Op    string `json:"op"`
+	After *T     `json:"after"`
+}
+
+// A wrappedChange reads a change in one pass, with or without Kafka Connect's schema around it.
+type wrappedChange[T any] struct {
+	change[T]
+	Payload change[T] `json:"payload"`
 }
 
 type codec[T any] struct {
@@ -30,6 +43,7 @@ type codec[T any] struct {
 	site    serde.Site
 	framed  *transcode.Decoder
 	row     serde.Codec[T]
+	changes serde.Codec[wrappedChange[T]]
 	scratch []byte
 }
 
@@ -53,36 +67,59 @@ func (c *codec[T]) Decode(data []byte) (zero T, err error) {
 	}
 	if data == nil { // the tombstone that follows a delete
 		return zero, serde.ErrNull
-	} else if err := field.Check(data); err != nil {
-		return zero, err
 	}
-	if data = unwrap(data); !c.envelope {
-		return c.row.Decode(data)
-	}
-	var op, after []byte
-	for name, value := range field.All(data) {
-		switch string(name) {
-		case "op":
-			op = field.Text(value)
-		case "after":
-			after = value
+	if !c.envelope {
+		if err := field.Check(data); err != nil {
+			return zero, err
 		}
+		return c.row.Decode(unwrap(data))
 	}
-	switch string(op) {
+	decoded, err := c.changes.Decode(data)
+	if decoded.Op == "" {
+		decoded.change = decoded.Payload
+	}
+	switch decoded.Op {
 	case "c", "u", "r":
-		if len(after) == 0 || after[0] != '{' {
-			return zero, fmt.Errorf("the change %q has no row in after", op)
+		if decoded.After == nil {
+			return zero, fmt.Errorf("the change %q has no row in after", decoded.Op)
 		}
-		return c.row.Decode(after)
+		if decoded.Op == "u" && bytes.Contains(data, placeholder) && c.lacksAValue(data, *decoded.After) {
+			return zero, errors.New("the update has Debezium's placeholder for a long value that did not change: set REPLICA IDENTITY FULL " +
+				"on the table and take a new snapshot, or leave the column out of the row's type")
+		}
+		return *decoded.After, nil
 	case "d":
 		return zero, serde.ErrNull
 	case "":
-		if string(data) == "null" {
-			return zero, serde.ErrNull
-		}
-		return zero, errors.New("the value is no Debezium envelope, as it has no op; read a topic of flattened rows with a plain serde")
+		return zero, explain(data, err)
 	}
-	return zero, fmt.Errorf("the change %q, such as a truncation, is not one row's: list it in the connector's skipped.operations", op)
+	return zero, fmt.Errorf("the change %q, such as a truncation, is not one row's: list it in the connector's skipped.operations", decoded.Op)
+}
+
+// placeholder stands for an unchanged value that PostgreSQL keeps outside its row, unless the whole old row is logged.
+var placeholder = []byte(`"__debezium_unavailable_value"`)
+
+// lacksAValue reports whether a placeholder has reached the row. In a change that has the old row it is only text.
+func (c *codec[T]) lacksAValue(data []byte, row T) bool {
+	if field.Check(data) == nil && bytes.HasPrefix(field.Get(unwrap(data), "before"), []byte("{")) {
+		return false
+	}
+	encoded, _ := c.row.Append(nil, row) // a type that cannot be encoded goes unchecked
+	return bytes.Contains(encoded, placeholder)
+}
+
+// explain says why data gave no change. The decoder's error, if any, is the least helpful reason.
+func explain(data []byte, decoding error) error {
+	if err := field.Check(data); err != nil {
+		return err
+	}
+	if data = unwrap(data); string(data) == "null" {
+		return serde.ErrNull
+	}
+	if decoding != nil && field.Get(data, "op") != nil {
+		return decoding
+	}
+	return errors.New("the value is no Debezium envelope, as it has no op; read a topic of flattened rows with a plain serde")
 }
 
 // unwrap takes off Kafka Connect's {"schema", "payload"}.

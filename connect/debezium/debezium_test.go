@@ -33,10 +33,24 @@ func TestRow(t *testing.T) {
 		_, err := rows.Decode(deletion)
 		require.ErrorIs(t, err, serde.ErrNull)
 	}
-	for bad, cause := range map[string]string{`{"id":7}`: "no Debezium envelope", `{"op":"t"}`: "truncation", `{"op":"u","after":null}`: "no row", `{"op":`: "not valid JSON"} {
+	for bad, cause := range map[string]string{
+		`{"id":7}`: "no Debezium envelope", `{"id":7,"payload":null}`: "no Debezium envelope", `{"id":7,"payload":"text"}`: "no Debezium envelope",
+		`{"op":"t"}`: "truncation", `{"op":"u","after":null}`: "no row", `{"op":`: "not valid JSON", `{"op":"c","after":{"id":"x"}}`: "cannot unmarshal",
+	} {
 		_, err := rows.Decode([]byte(bad))
 		require.ErrorContains(t, err, cause)
 	}
+}
+
+func TestAPlaceholderNeverPassesForAValue(t *testing.T) {
+	const placeholder = `"__debezium_unavailable_value"`
+	rows := debezium.Row[customer]().Codec(serde.Site{})
+	_, err := rows.Decode([]byte(`{"op":"u","before":null,"after":{"id":7,"name":` + placeholder + `}}`))
+	require.ErrorContains(t, err, "REPLICA IDENTITY FULL")
+	_, err = rows.Decode([]byte(`{"op":"u","before":null,"after":{"id":7,"notes":` + placeholder + `}}`))
+	require.NoError(t, err, "in a column that is not read")
+	_, err = rows.Decode([]byte(`{"op":"u","before":{"id":7,"name":"Z"},"after":{"id":7,"name":` + placeholder + `}}`))
+	require.NoError(t, err, "typed by somebody")
 }
 
 func TestKey(t *testing.T) {

@@ -22,7 +22,7 @@ func TestCheckBoundsDepthButNotWidth(t *testing.T) {
 
 // FuzzAll holds All to the standard library, on whatever Check lets through.
 func FuzzAll(f *testing.F) {
-	for _, seed := range []string{`{}`, ` { "a" : 1 , "b":[{"}":"]"}],"\u0063\\":"\\\"\ud83d\ude00","":true} `, `{"a":{"b":{}},"a":-1e3}`} {
+	for _, seed := range []string{`{}`, ` { "a" : 1 , "b":[{"}":"]"}],"\u0063\\":"\\\"\ud83d\ude00","":true} `, `{"a":{"b":{}},"a":-1e3}`, `{"\ud800":1,"\ud800\u0041\udc00\/":2}`} {
 		f.Add([]byte(seed))
 	}
 	f.Fuzz(func(t *testing.T, data []byte) {
