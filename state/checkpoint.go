@@ -130,7 +130,7 @@ func (s *Store) dropStaleWakes(w *fileWriter, space Space, update *wakeUpdate) e
 	}
 	s.wakesFrom[space] = next
 	end := s.prefix.wake(nil, space, to, nil)
-	return s.db.disk.scan(s.prefix.wakeIndex(nil, space), s.prefix.wake(nil, space, from, nil), func(key []byte) bool {
+	return s.db.disk.scan(s.prefix.wakeIndex(nil, space), s.prefix.wake(nil, space, from, nil), func(key, _ []byte) bool {
 		stale := bytes.Compare(key, end) < 0
 		if stale {
 			w.add(key, nil, true)

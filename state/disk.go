@@ -191,12 +191,12 @@ func (d *disk) get(key []byte) (value []byte, err error) {
 	return value, err
 }
 
-// scan visits the keys with a prefix in order, starting at from, while visit returns true.
-func (d *disk) scan(prefix, from []byte, visit func(key []byte) bool) error {
+// scan visits the rows with a prefix in order, starting at from, while visit returns true.
+func (d *disk) scan(prefix, from []byte, visit func(key, value []byte) bool) error {
 	d.mu.RLock()
 	defer d.mu.RUnlock()
-	return walk(d.contents.Runs, from, func(key, _ []byte, deleted bool) bool {
-		return bytes.HasPrefix(key, prefix) && (deleted || visit(key))
+	return walk(d.contents.Runs, from, func(key, value []byte, deleted bool) bool {
+		return bytes.HasPrefix(key, prefix) && (deleted || visit(key, value))
 	})
 }
 

@@ -37,12 +37,7 @@ func commit(t *testing.T, s *Store, rows map[string]string) {
 
 func readAll(s *Store) (map[string]string, error) {
 	rows := map[string]string{}
-	keys, err := s.Keys(1, nil, nil, 1<<20)
-	for i := 0; i < len(keys) && err == nil; i++ {
-		var value []byte
-		value, _, _, err = s.Read(1, keys[i])
-		rows[string(keys[i])] = string(value)
-	}
+	err := s.Each(1, nil, nil, func(e Stored) bool { rows[string(e.Key)] = string(e.Value); return true })
 	return rows, err
 }
 
@@ -115,10 +110,10 @@ func TestDamageNeverReadsAsOtherRows(t *testing.T) {
 			return
 		}
 		for key, want := range rows {
-			if got, _, _, err := s.Read(1, []byte(key)); err != nil {
+			if got, _, err := s.Read(1, []byte(key)); err != nil {
 				require.ErrorIs(t, err, ErrDamaged)
-			} else if string(got) != want {
-				t.Fatalf("key %s has %q", key, got)
+			} else if string(got.Value) != want {
+				t.Fatalf("key %s has %q", key, got.Value)
 			}
 		}
 		_, err := readAll(s)

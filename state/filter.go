@@ -79,7 +79,7 @@ func (s *Store) refilter() error {
 	defer s.db.writing.Unlock()
 	filter, rows, maxBytes := &keyFilter{}, s.prefix.row(nil, nil), s.db.filterBytes()
 	s.scanned = 0
-	err := s.db.disk.scan(rows, rows, func(key []byte) bool {
+	err := s.db.disk.scan(rows, rows, func(key, _ []byte) bool {
 		filter, s.scanned = filter.add(key[len(rows):], max(3*int(s.scanned), 10_000), maxBytes), s.scanned+1
 		return filter != nil
 	})

@@ -248,24 +248,25 @@ func TestSeriesAgainstAModel(t *testing.T) {
 		}
 		p.restart()
 		for space := range state.Space(2) {
-			left, err := p.cache.Store().Keys(1+space, nil, nil, 10)
-			require.NoError(t, err)
-			require.Empty(t, left, "an emptied series leaves no head and no page")
+			require.NoError(t, p.cache.Store().Each(1+space, nil, nil, func(state.Stored) bool {
+				t.Error("an emptied series has left a head or a page")
+				return false
+			}))
 		}
 	})
 }
 
-func TestKeysAreListedInOrderWhileRowsChange(t *testing.T) {
+func TestEntriesAreListedInOrderWhileTheyChange(t *testing.T) {
 	forSeeds(t, func(t *testing.T, seed uint64, onDisk bool) {
 		var m *state.Map[string, int64]
 		p := newPartition(t, seed, onDisk, func(c *state.Cache) { m = state.NewMap(c, 1, keysOf[string](t), numbers) })
-		exists, anyKey := map[string]bool{}, func() string { return fmt.Sprint("a long key that ends in ", p.IntN(300)) }
+		exists, rounds, anyKey := map[string]bool{}, map[string]int64{}, func() string { return fmt.Sprint("a long key that ends in ", p.IntN(300)) }
 		for round := range 100 {
 			for range p.IntN(30) {
 				key := anyKey()
 				e, err := m.Replace(key)
 				require.NoError(t, err)
-				if exists[key] = p.IntN(3) > 0; !exists[key] {
+				if e.Value, rounds[key], exists[key] = int64(round), int64(round), p.IntN(3) > 0; !exists[key] {
 					m.Delete(e)
 				}
 			}
@@ -275,14 +276,18 @@ func TestKeysAreListedInOrderWhileRowsChange(t *testing.T) {
 			}
 			state.Evict(p.Float64(), p.cache)
 			prefix, from, limit := anyKey()[:24+p.IntN(2)], anyKey(), 1+p.IntN(50)
-			var want [][]byte
+			var want []state.Stored
 			for _, key := range slices.Sorted(maps.Keys(exists)) {
 				if exists[key] && strings.HasPrefix(key, prefix) && key >= from && len(want) < limit {
-					want = append(want, []byte(key))
+					value, _ := numbers.Append(nil, rounds[key])
+					want = append(want, state.Stored{Key: []byte(key), Value: value})
 				}
 			}
-			got, err := p.cache.Store().Keys(1, []byte(prefix), []byte(from), limit)
-			require.NoError(t, err)
+			var got []state.Stored
+			require.NoError(t, p.cache.Store().Each(1, []byte(prefix), []byte(from), func(e state.Stored) bool {
+				got = append(got, e)
+				return len(got) < limit
+			}))
 			require.Equal(t, want, got)
 		}
 	})

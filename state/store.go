@@ -1,7 +1,6 @@
 package state
 
 import (
-	"bytes"
 	"cmp"
 	"encoding/binary"
 	"slices"
@@ -193,7 +192,7 @@ func (s *Store) due(space Space, from dueKey) (keys []dueKey, next dueKey, err e
 	s.mu.RUnlock()
 	if onDisk {
 		index, read := s.prefix.wakeIndex(nil, space), 0
-		err = s.db.disk.scan(index, s.prefix.wake(nil, space, from.wake, []byte(from.key)), func(key []byte) bool {
+		err = s.db.disk.scan(index, s.prefix.wake(nil, space, from.wake, []byte(from.key)), func(key, _ []byte) bool {
 			rest := key[len(index):]
 			add(int64(binary.BigEndian.Uint64(rest)^1<<63), rest[8:])
 			read++
@@ -202,57 +201,4 @@ func (s *Store) due(space Space, from dueKey) (keys []dueKey, next dueKey, err e
 	}
 	trim()
 	return keys, next, err
-}
-
-// Read returns the value and time of a [Map]'s entry, as they are stored. Call it within View.
-func (s *Store) Read(space Space, key []byte) (value []byte, time int64, ok bool, err error) {
-	err = s.get(append([]byte{byte(space)}, key...), func(row []byte) error {
-		h, rest, err := parseRow(row)
-		f := Fields{Rest: rest}
-		value, time, ok = bytes.Clone(f.Bytes()), h.time, true
-		return cmp.Or(err, f.Err)
-	})
-	return value, time, ok, err
-}
-
-// Keys returns, in order, up to limit keys of a space that start with prefix and are not before from.
-// Call it within View.
-func (s *Store) Keys(space Space, prefix, from []byte, limit int) ([][]byte, error) {
-	if bytes.Compare(from, prefix) < 0 {
-		from = prefix
-	}
-	prefix, from = append([]byte{byte(space)}, prefix...), append([]byte{byte(space)}, from...)
-	var keys [][]byte
-	s.mu.RLock()
-	tails, onDisk := s.tails(), s.onDisk
-	s.mu.RUnlock()
-	inAny := func(tails []*tail, key []byte) bool {
-		return slices.ContainsFunc(tails, func(t *tail) bool { r, _ := t.rows.Find(key); return r != nil })
-	}
-	for i, t := range tails {
-		order, enough := t.sorted(), len(keys)+limit
-		for _, id := range order[t.search(order, from):] {
-			key := t.rows.Key(id)
-			if len(keys) == enough || !bytes.HasPrefix(key, prefix) {
-				break
-			}
-			if t.rows.At(id).length > 0 && !inAny(tails[:i], key) {
-				keys = append(keys, bytes.Clone(key[1:]))
-			}
-		}
-	}
-	if onDisk {
-		start, enough := len(s.prefix.row(nil, nil)), len(keys)+limit
-		err := s.db.disk.scan(s.prefix.row(nil, prefix), s.prefix.row(nil, from), func(key []byte) bool {
-			if !inAny(tails, key[start:]) {
-				keys = append(keys, bytes.Clone(key[start+1:]))
-			}
-			return len(keys) < enough
-		})
-		if err != nil {
-			return nil, err
-		}
-	}
-	slices.SortFunc(keys, bytes.Compare)
-	return keys[:min(len(keys), limit)], nil
 }

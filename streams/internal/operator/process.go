@@ -82,9 +82,6 @@ func (p *Process[K, S, R]) String() string { return state.Describe(p.Key) }
 // Meta returns what rides with the current record or timer.
 func (p *Process[K, S, R]) Meta() *flow.Meta { return &p.meta }
 
-// Time returns the step's event time.
-func (p *Process[K, S, R]) Time() int64 { return p.clock.Time }
-
 // State returns the key's state for changing.
 func (p *Process[K, S, R]) State() *S {
 	if p.entry != nil {

@@ -59,7 +59,7 @@ func (p *producer) produce(ctx context.Context, writes map[partition][]batch.Bat
 		err := errors.Join(errs...)
 		if err != nil {
 			if changed = p.s.catalog.refresh(ctx); changed != nil {
-				return nil //nolint:nilerr // lost has it
+				return nil //nolint:nilerr // changed has it
 			}
 		}
 		return err

@@ -2,6 +2,7 @@ package runner
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -59,22 +60,33 @@ type Row struct {
 	Partition  int32
 }
 
-// merge adds another partition's answer. Keys past the end of an answer that was cut short must wait for the next page.
-func (a *Answer) merge(b Answer, limit int) {
+// joinAnswers makes one answer of several partitions'. In a page of keys, those past the end of a part that was cut
+// short must wait for the next.
+func joinAnswers(parts []Answer, limit int) (whole Answer) {
+	if len(parts) == 1 && (limit == 0 || len(parts[0].Rows) <= limit) {
+		return parts[0]
+	}
 	var end []byte
-	for _, part := range []Answer{*a, b} {
-		if part.More && (end == nil || bytes.Compare(part.Rows[len(part.Rows)-1].Key, end) < 0) {
-			end = append([]byte{}, part.Rows[len(part.Rows)-1].Key...)
+	for _, part := range parts {
+		if part.More && (!whole.More || bytes.Compare(part.Rows[len(part.Rows)-1].Key, end) < 0) {
+			end, whole.More = part.Rows[len(part.Rows)-1].Key, true
 		}
 	}
-	a.Rows = append(a.Rows, b.Rows...)
-	slices.SortStableFunc(a.Rows, func(x, y Row) int { return bytes.Compare(x.Key, y.Key) })
-	if a.More = end != nil; a.More {
-		a.Rows = slices.DeleteFunc(a.Rows, func(r Row) bool { return bytes.Compare(r.Key, end) > 0 })
+	for _, part := range parts {
+		for _, row := range part.Rows {
+			if !whole.More || bytes.Compare(row.Key, end) <= 0 {
+				whole.Rows = append(whole.Rows, row)
+			}
+		}
 	}
-	if limit > 0 && len(a.Rows) > limit {
-		a.Rows, a.More = a.Rows[:limit], true
+	if limit == 0 {
+		return whole
 	}
+	slices.SortFunc(whole.Rows, func(x, y Row) int { return cmp.Or(bytes.Compare(x.Key, y.Key), cmp.Compare(x.Partition, y.Partition)) })
+	if len(whole.Rows) > limit {
+		whole.Rows, whole.More = whole.Rows[:limit], true
+	}
+	return whole
 }
 
 // StoreNode returns the step whose store has a name, or nil.
@@ -179,26 +191,22 @@ func (s *session) gather(ctx context.Context, node *plan.Node, q Query) (Answer,
 	if err := asking.Wait(); err != nil {
 		return Answer{}, err
 	}
-	var whole Answer
-	for _, answer := range answers {
-		whole.merge(answer, q.Limit)
-	}
-	return whole, nil
+	return joinAnswers(answers, q.Limit), nil
 }
 
 // Answer reads the partitions that this copy runs.
-func (r *Runner) Answer(q Query) (whole Answer, err error) {
+func (r *Runner) Answer(q Query) (Answer, error) {
 	r.reading.RLock()
 	defer r.reading.RUnlock()
 	s, node := r.session.Load(), r.StoreNode(q.Store)
 	if node == nil || node.Store.Reader == nil {
-		return whole, fmt.Errorf("the store %q cannot be queried", q.Store)
+		return Answer{}, fmt.Errorf("the store %q cannot be queried", q.Store)
 	}
-	limit := q.Limit
+	limit, parts := q.Limit, make([]Answer, len(q.Partitions))
 	if limit > 0 { // keys are spread evenly, and what a partition reads past the page's end is wasted
 		q.Limit = limit/max(len(q.Partitions), 1) + 16
 	}
-	for _, p := range q.Partitions {
+	for i, p := range q.Partitions {
 		id := plan.TaskID{Piece: int32(r.plan.PieceOf(node).Index), Partition: p}
 		unavailable := func() error {
 			return fmt.Errorf("%w: partition %d of %q is restoring or has moved", ErrUnavailable, p, q.Store)
@@ -207,18 +215,16 @@ func (r *Runner) Answer(q Query) (whole Answer, err error) {
 		if w == nil {
 			return Answer{}, unavailable()
 		}
-		var part Answer
 		store := r.db.Store(node.Name, p)
-		err := store.View(func() (err error) { part, err = readRows(store, q, p); return err })
+		err := store.View(func() (err error) { parts[i], err = readRows(store, q, p); return err })
 		if s.serving(id) != w { // then the store may have been wiped
 			err = unavailable()
 		}
 		if err != nil {
 			return Answer{}, err
 		}
-		whole.merge(part, limit)
 	}
-	return whole, nil
+	return joinAnswers(parts, limit), nil
 }
 
 // serving returns a task's worker if its stores are up to date. s may be nil.
@@ -262,23 +268,21 @@ func readRows(store *state.Store, q Query, partition int32) (a Answer, err error
 		}
 		return a, err
 	}
-	keys := [][]byte{q.Key}
-	if q.Limit > 0 {
-		if keys, err = store.Keys(rowSpace, q.Key, q.Start, min(q.Limit, MaxRows)+1); err != nil {
-			return a, err
-		}
+	add := func(e state.Stored) {
+		a.Rows, size = append(a.Rows, Row{Key: e.Key, Value: e.Value, Time: e.Time, Partition: partition}), size+len(e.Key)+len(e.Value)
 	}
-	for i, key := range keys {
-		if a.More = len(a.Rows) > 0 && (i == min(q.Limit, MaxRows) || size > pageBytes); a.More {
-			break
-		}
-		value, at, ok, err := store.Read(rowSpace, key)
-		if err != nil {
-			return a, err
-		}
+	if q.Limit == 0 {
+		e, ok, err := store.Read(rowSpace, q.Key)
 		if ok {
-			a.Rows, size = append(a.Rows, Row{Key: key, Value: value, Time: at, Partition: partition}), size+len(key)+len(value)
+			add(e)
 		}
+		return a, err
 	}
-	return a, nil
+	err = store.Each(rowSpace, q.Key, q.Start, func(e state.Stored) bool {
+		if a.More = len(a.Rows) == min(q.Limit, MaxRows) || size > pageBytes; !a.More {
+			add(e)
+		}
+		return !a.More
+	})
+	return a, err
 }

@@ -56,12 +56,16 @@ type session struct {
 
 var errDone = errors.New("the session is over")
 
+func (r *Runner) newClient() (*kgo.Client, error) {
+	return r.Cluster.NewClient(kgo.RetryTimeout(3 * time.Second))
+}
+
 func (r *Runner) runSession(outer context.Context) error {
 	s := &session{Runner: r, budget: newBudget(r.MemoryBytes), turns: newTurns(), roster: newRoster()}
 	s.ctx, s.fail = context.WithCancelCause(context.WithoutCancel(outer))
 	defer s.fail(errDone)
 	var err error
-	if s.client, err = r.Cluster.NewClient(kgo.RetryTimeout(3 * time.Second)); err != nil {
+	if s.client, err = r.newClient(); err != nil {
 		return fatal{err}
 	}
 	defer s.client.Close()
@@ -161,7 +165,7 @@ func (s *session) close(outer context.Context) error {
 
 // Deploy creates the topics that the plan needs. Run does that too; this is for what must write to them first.
 func (r *Runner) Deploy(ctx context.Context) error {
-	client, err := r.Cluster.NewClient(kgo.RetryTimeout(3 * time.Second))
+	client, err := r.newClient()
 	if err != nil {
 		return err
 	}

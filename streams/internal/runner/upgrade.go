@@ -127,7 +127,12 @@ func (r *Runner) checkTopics(ctx context.Context, c *catalog, deployed *manifest
 
 // adopt makes this session's plan the stored one. No other plan's task runs any more, and none of this one's yet.
 func (s *session) adopt(ctx context.Context) error {
-	m, err := s.review(ctx, s.client)
+	client, err := s.newClient() // on the session's, its fetches would queue behind one that waits for records
+	if err != nil {
+		return err
+	}
+	defer client.Close()
+	m, err := s.review(ctx, client)
 	if err != nil {
 		return err
 	}

@@ -128,15 +128,22 @@ func (s *sorter) store(q *queue) error {
 
 var errLostChunk = errors.New("records that were waiting for their turn are missing from the store")
 
+func (s *sorter) loadFront(q *queue) (*state.Entry[[]byte], error) {
+	e, err := s.chunks.Get(chunkID{q.sender, q.first})
+	if e == nil {
+		return nil, cmp.Or(err, errLostChunk)
+	}
+	q.front = e.Value
+	return e, nil
+}
+
 func (s *sorter) readHead(q *queue) error {
 	chunk := q.open
 	if q.first < q.next {
 		if q.front == nil {
-			e, err := s.chunks.Get(chunkID{q.sender, q.first})
-			if e == nil {
-				return cmp.Or(err, errLostChunk)
+			if _, err := s.loadFront(q); err != nil {
+				return err
 			}
-			q.front = e.Value
 		}
 		chunk = q.front
 	}
@@ -175,15 +182,12 @@ func (s *sorter) dropIfTaken(q *queue) error {
 	if q.taken < len(q.front) {
 		return nil
 	}
-	e, err := s.chunks.Get(chunkID{q.sender, q.first})
-	if e == nil {
-		return cmp.Or(err, errLostChunk)
-	}
-	if q.front = e.Value; q.taken == len(q.front) {
+	e, err := s.loadFront(q)
+	if err == nil && q.taken == len(q.front) {
 		s.chunks.Delete(e)
 		q.first, q.taken, q.front = q.first+1, 0, nil
 	}
-	return nil
+	return err
 }
 
 // flush puts what is waiting in the store.
