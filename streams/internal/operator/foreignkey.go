@@ -1,10 +1,8 @@
 package operator
 
 import (
-	"bytes"
 	"cmp"
 	"encoding/binary"
-	"hash/fnv"
 
 	"github.com/millrace-io/millrace/internal/typeinfo"
 	"github.com/millrace-io/millrace/serde"
@@ -18,7 +16,7 @@ import (
 
 // A Subscription says that a left row refers to a foreign key, or no longer does.
 type Subscription struct {
-	Key       []byte // the left row's, as state.Keys encodes it
+	Key       []byte // the left row's, as state.Keys encodes it; borrowed
 	Partition int32  // that owns the left row
 	Ends      bool
 }
@@ -30,7 +28,7 @@ var subscriptions = codec[Subscription]{
 	func(data []byte) (Subscription, error) {
 		f := state.Fields{Rest: data}
 		n := f.Int()
-		return Subscription{bytes.Clone(f.Rest), int32(n >> 1), n&1 != 0}, f.Err
+		return Subscription{f.Rest, int32(n >> 1), n&1 != 0}, f.Err
 	},
 }
 
@@ -99,13 +97,13 @@ func Subscribe[K, F comparable, L any](b *flow.Builder, keys state.Keys[K], fore
 	}
 }
 
-// answerer keeps each foreign key's subscribers as a series, by the hash of their keys. A key with a wake time has
-// changed, and its cursor says which subscribers have yet to hear.
+// answerer keeps each foreign key's subscribers. A key with a wake time has changed, and its entry's time is the place
+// of the first subscriber that has yet to hear. No record is processed until all have.
 type answerer[K, F comparable, R any] struct {
 	passive
 	id          int
 	keys        state.Keys[K]
-	subscribers *state.Series[F, Subscription]
+	subscribers *subscribers[F]
 	table       *flow.View[F, R]
 	out         flow.Emit[K, Answer[F, R]]
 }
@@ -113,7 +111,7 @@ type answerer[K, F comparable, R any] struct {
 // AnswerWith returns the emits for subscriptions and for the right table's changes.
 func AnswerWith[K, F comparable, R any](b *flow.Builder, keys state.Keys[K], foreign state.Keys[F], table int) (flow.Emit[F, Subscription], flow.Emit[F, flow.Change[R]]) {
 	a := &answerer[K, F, R]{
-		id: b.ID, keys: keys, subscribers: state.NewSeries[F, Subscription](b.Cache, 1, foreign, subscriptions),
+		id: b.ID, keys: keys, subscribers: newSubscribers(b.Cache, foreign),
 		table: flow.ViewOf[F, R](b, table), out: flow.Outlet[K, Answer[F, R]](b, 0),
 	}
 	b.Step = a
@@ -122,33 +120,9 @@ func AnswerWith[K, F comparable, R any](b *flow.Builder, keys state.Keys[K], for
 
 func (a *answerer[K, F, R]) subscribe(c *flow.Context, foreignKey F, s Subscription) error {
 	c.Enter(a.id)
-	hash := fnv.New64a()
-	_, _ = hash.Write(s.Key) // a hash takes everything
-	place, known := int64(hash.Sum64()>>2), false
-	rows, err := a.subscribers.Get(foreignKey)
-	if err != nil {
+	set := a.subscribers.open(foreignKey)
+	if err := set.apply(s); err != nil || s.Ends {
 		return err
-	}
-	err = rows.Scan(place, place, func(row *state.Row[Subscription]) state.Action {
-		if same := bytes.Equal(row.Value.Key, s.Key); same && (s.Ends || row.Value.Partition != s.Partition) {
-			return state.Remove
-		} else if same {
-			known = true
-		}
-		return state.Keep
-	})
-	if err != nil || s.Ends {
-		return err
-	}
-	if !known {
-		if rows, err = a.subscribers.Edit(foreignKey); err != nil {
-			return err
-		}
-		kept, err := rows.Insert(place, len(s.Key)+12)
-		if err != nil {
-			return err
-		}
-		*kept = s
 	}
 	answer, time, err := a.current(c, foreignKey)
 	if err != nil {
@@ -174,52 +148,49 @@ func (a *answerer[K, F, R]) send(c *flow.Context, to Subscription, answer Answer
 
 func (a *answerer[K, F, R]) changed(c *flow.Context, foreignKey F, _ flow.Change[R]) error {
 	c.Enter(a.id)
-	rows, err := a.subscribers.Get(foreignKey)
-	if err != nil || rows.Empty() {
-		return err
-	}
-	return a.tell(c, &rows, 0, c.Time)
+	return a.tell(c, foreignKey, 0, c.Time)
 }
 
 // tell answers a key's subscribers from a place on. If the task must pause, it leaves the rest to Advance.
-func (a *answerer[K, F, R]) tell(c *flow.Context, rows *state.Rows[F, Subscription], from, at int64) error {
-	foreignKey, err := rows.Key()
-	if err != nil {
-		return err
+func (a *answerer[K, F, R]) tell(c *flow.Context, foreignKey F, from, at int64) error {
+	set := a.subscribers.open(foreignKey)
+	if set.entry == nil {
+		return set.err
 	}
 	answer, _, err := a.current(c, foreignKey)
 	if err != nil {
 		return err
 	}
-	var sendErr error
 	rest := int64(flow.Never)
-	err = rows.Scan(from, flow.Never, func(row *state.Row[Subscription]) state.Action {
-		if row.Time > from && c.Yield() {
-			rest = row.Time
-			return state.Stop
+	readErr := set.each(from, func(place int64, to Subscription) bool {
+		if place > from && c.Yield() {
+			rest = place
+			return false
 		}
 		c.Meta = flow.Meta{Time: at}
-		if sendErr = a.send(c, row.Value, answer); sendErr != nil {
-			return state.Stop
-		}
-		from = row.Time
-		return state.Keep
+		err = a.send(c, to, answer)
+		return err == nil
 	})
 	if rest != flow.Never {
-		rows.SetCursor(rest)
-		rows.WakeBy(at)
+		set.entry.Time = rest
+		set.edit() // so that it is stored
+		a.subscribers.sets.WakeBy(set.entry, at)
 	}
-	return cmp.Or(sendErr, err)
+	return cmp.Or(err, readErr)
 }
 
 // Advance goes on with the keys whose subscribers have not all heard.
 func (a *answerer[K, F, R]) Advance(c *flow.Context) error {
 	for !c.Yield() {
-		rows, at, err := a.subscribers.Due(flow.Never - 1)
-		if err != nil || rows.Empty() {
+		e, at, err := a.subscribers.sets.Due(flow.Never - 1)
+		if e == nil {
 			return err
 		}
-		if err := a.tell(c, &rows, rows.Cursor(), at); err != nil {
+		foreignKey, err := a.subscribers.sets.Key(e)
+		if err == nil {
+			err = a.tell(c, foreignKey, e.Time, at)
+		}
+		if err != nil {
 			return err
 		}
 	}

@@ -2,7 +2,6 @@ package operator
 
 import (
 	"cmp"
-	"unsafe"
 
 	"github.com/millrace-io/millrace/internal/typeinfo"
 	"github.com/millrace-io/millrace/state"
@@ -148,10 +147,7 @@ func (p *Process[K, S, R]) CancelTimer(name string) {
 }
 
 // encodedKey is good until the next call.
-func (p *Process[K, S, R]) encodedKey() string {
-	key := p.keys.Bytes(p.Key, &p.scratch)
-	return unsafe.String(unsafe.SliceData(key), len(key))
-}
+func (p *Process[K, S, R]) encodedKey() string { return borrowed(p.keys.Bytes(p.Key, &p.scratch)) }
 
 // Advance fires timers, and then deletes the state whose time to live is over.
 func (p *Process[K, S, R]) Advance(c *flow.Context) error {

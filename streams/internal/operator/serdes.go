@@ -2,6 +2,7 @@ package operator
 
 import (
 	"errors"
+	"unsafe"
 
 	"github.com/millrace-io/millrace/serde"
 	"github.com/millrace-io/millrace/streams/internal/flow"
@@ -78,3 +79,6 @@ type passive struct{}
 func (passive) Advance(*flow.Context) error { return nil }
 func (passive) Flush(*flow.Context) error   { return nil }
 func (passive) Passes(t int64) int64        { return t }
+
+// borrowed returns bytes as a key for a store, which copies it.
+func borrowed(key []byte) string { return unsafe.String(unsafe.SliceData(key), len(key)) }

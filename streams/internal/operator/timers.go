@@ -2,6 +2,7 @@ package operator
 
 import (
 	"cmp"
+	"encoding/binary"
 	"strings"
 
 	"github.com/millrace-io/millrace/serde"
@@ -35,9 +36,10 @@ func newTimers(cache *state.Cache, space state.Space) *timers {
 	}
 }
 
+// indexKey is good until the next call.
 func (s *timers) indexKey(key, name string) string {
-	s.scratch = append(state.AppendBytes(s.scratch[:0], append([]byte{}, key...)), name...)
-	return string(s.scratch)
+	s.scratch = append(append(binary.AppendUvarint(s.scratch[:0], uint64(len(key))), key...), name...)
+	return borrowed(s.scratch)
 }
 
 // find returns the timer of a name, whose time is flow.Never if there is none, and how many others it passed.
