@@ -118,6 +118,11 @@ func features() map[string]func(*streams.Topology) {
 		"sliding-of-one-key": func(s stream) {
 			streams.KeyBy(s, func(bid) int64 { return 0 }).Window(streams.Sliding(time.Minute).Grace(time.Second)).Count("w").Final().To(numbers)
 		},
+		"sliding-top-of-one-key": func(s stream) {
+			prices := streams.Map(streams.KeyBy(s, func(bid) int64 { return 0 }), price).Window(streams.Sliding(time.Minute).Grace(time.Second))
+			best := streams.AggregateWindows(prices, "w", streams.Top(10, cmp.Compare[int64])).Final()
+			streams.Map(best, slices.Min).To(numbers)
+		},
 		"async": func(s stream) {
 			streams.MapAsync(s, "a", func(_ context.Context, b bid) (int64, error) { return b.Price, nil }, streams.Async{}).To(numbers)
 		},

@@ -163,15 +163,28 @@ func TestLongWindowsOfABusyKey(t *testing.T) {
 			w.events = append(w.events, e)
 		}
 		w.partitions = 1
-		windows := lefts.Stream(w.top).Window(streams.Hopping(ms(size), ms(hop)).Grace(0))
+		events, shape := lefts.Stream(w.top), streams.Hopping(ms(size), ms(hop)).Grace(0)
+		windows := events.Window(shape)
 		streams.RekeyWindow(streams.AggregateWindows(windows, "sums", streams.Sum(func(e event) int64 { return int64(e.ID) })).Final(), labelled).To(counts)
+		greatest := streams.AggregateWindows(streams.Map(events, func(e event) int64 { return int64(e.ID) }).Window(shape), "greatest", streams.Top(3, cmp.Compare[int64]))
+		sum := func(ids []int64) (n int64) {
+			for _, id := range ids {
+				n += id
+			}
+			return n
+		}
+		streams.RekeyWindow(streams.Map(greatest.Final(), sum), func(key string, win streams.Window, n int64) (string, int64) { return labelled("top "+key, win, n) }).To(counts)
 		w.finish()
-		want := map[string]int64{}
+		want, ids := map[string]int64{}, map[string][]int64{}
 		for i, e := range w.events {
 			now := max(e.At, 1_000_000+int64(i)-1)
 			for start := e.At / hop * hop; start+size > now; start -= hop {
-				want[label("k", start, start+size)] += int64(e.ID)
+				name := label("k", start, start+size)
+				ids[name] = append(ids[name], int64(e.ID))
 			}
+		}
+		for name, all := range ids {
+			want[name], want["top "+name] = sum(all), sum(all[max(len(all)-3, 0):])
 		}
 		require.Equal(w, want, table(w, counts))
 	})

@@ -2,7 +2,6 @@ package flow
 
 import (
 	"slices"
-	"sync"
 
 	"github.com/millrace-io/millrace/internal/typeinfo"
 	"github.com/millrace-io/millrace/serde"
@@ -99,12 +98,6 @@ func ViewOf[K, V any](b *Builder, step int) *View[K, V] {
 		b.views[step] = &View[K, V]{}
 	}
 	return b.views[step].(*View[K, V])
-}
-
-// Globals are the tables that all of a process's tasks read. The tasks that fill them hold the lock as they work.
-type Globals struct {
-	sync.RWMutex
-	Views map[int]any // by step
 }
 
 // TopicSite is where the current step's topic is read or written.

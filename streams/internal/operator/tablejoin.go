@@ -41,15 +41,15 @@ func ByKey[K comparable, V, T any](b *flow.Builder, table int) func(*flow.Contex
 
 // Globally finds a row of a global table. Its rows are replaced and never changed, so they can be read without the lock.
 func Globally[K, G comparable, V, T any](b *flow.Builder, table int, keyOf func(V) G) func(*flow.Context, K, V) (T, bool, error) {
-	globals, scratch := b.Globals, make([]byte, 0, 128)
+	globals, reading, scratch := b.Globals, b.Globals.Reader(b.Context.Partition), make([]byte, 0, 128)
 	var view *flow.View[G, T]
 	return func(c *flow.Context, _ K, value V) (T, bool, error) {
 		key := keyOf(value)
-		if globals.RLock(); view == nil {
+		if reading.Lock(); view == nil {
 			view = globals.Views[table].(*flow.View[G, T])
 		}
 		row, ok, known := view.Peek(key, &scratch)
-		if globals.RUnlock(); known {
+		if reading.Unlock(); known {
 			return row, ok, nil
 		}
 		globals.Lock()

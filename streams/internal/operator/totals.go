@@ -6,8 +6,8 @@ import (
 	"github.com/millrace-io/millrace/state"
 )
 
-// stride is how many rows lie between the totals that a busy key remembers.
-const stride = 32
+// At least leastStride rows lie between the totals that a busy key remembers.
+const leastStride = 32
 
 // A memo spares a busy key from merging all of a long window each time that one closes. It is not stored.
 type memo[A any] struct {
@@ -49,8 +49,8 @@ func (w *sliced[K, A]) total(key []byte, rows *state.Rows[K, A], from, to int64)
 	if m == nil || len(m.suffixes) == 0 {
 		delete(w.memos, string(key))
 		count, err := w.addRows(&total, rows, from, to)
-		if err == nil && count > 4*stride && !w.grows {
-			err = w.remember(string(key), rows, from, to)
+		if err == nil && count > 4*leastStride {
+			err = w.remember(string(key), rows, from, to, total.value, count)
 		}
 		return total, err
 	}
@@ -66,9 +66,24 @@ func (w *sliced[K, A]) total(key []byte, rows *state.Rows[K, A], from, to int64)
 	return total, err
 }
 
-func (w *sliced[K, A]) remember(key string, rows *state.Rows[K, A], from, to int64) error {
+// stride spaces totals by how much larger they are than a row, so that together they take no more memory than the rows.
+func (w *sliced[K, A]) stride(rows *state.Rows[K, A], to int64, total A) (int, error) {
+	last, err := rows.Floor(to)
+	if last == nil {
+		return leastStride, err
+	}
+	whole, _ := w.values.Append(nil, total) // what cannot be encoded fails when its row is stored
+	part, _ := w.values.Append(nil, last.Value)
+	return max(len(whole)/max(len(part), 1), leastStride), nil
+}
+
+func (w *sliced[K, A]) remember(key string, rows *state.Rows[K, A], from, to int64, total A, rowCount int) error {
+	stride, err := w.stride(rows, to, total)
+	if err != nil || rowCount <= 4*stride {
+		return err
+	}
 	m, count := &memo[A]{high: to}, 0
-	err := rows.Scan(from, to, func(row *state.Row[A]) state.Action {
+	err = rows.Scan(from, to, func(row *state.Row[A]) state.Action {
 		if value, last := w.unshare.Of(row.Value), len(m.suffixes)-1; count%stride == 0 {
 			m.suffixes = append(m.suffixes, state.Row[A]{Time: row.Time, Value: value})
 		} else {

@@ -6,6 +6,7 @@ import (
 
 	"github.com/millrace-io/millrace/internal/bytemap"
 	"github.com/millrace-io/millrace/internal/typeinfo"
+	"github.com/millrace-io/millrace/serde"
 	"github.com/millrace-io/millrace/state"
 	"github.com/millrace-io/millrace/streams/internal/flow"
 	"github.com/millrace-io/millrace/streams/internal/window"
@@ -50,7 +51,7 @@ func Windowed[K comparable, V, A any](b *flow.Builder, s Storage[K, A], spec win
 	}
 	step := &sliced[K, A]{
 		windowed: w, keys: s.Keys, rows: state.NewSeries(b.Cache, 1, s.Keys, values),
-		shared: Sliced(spec, fold.Commutes), grows: typeinfo.HoldsReferences[A](), every: b.Every, held: flow.Never, memos: map[string]*memo[A]{},
+		shared: Sliced(spec, fold.Commutes), values: values, every: b.Every, held: flow.Never, memos: map[string]*memo[A]{},
 	}
 	b.Step = step
 	return addToSlices(step, fold, late), addToSlices(step, fold.Merging(), nil)
@@ -97,7 +98,7 @@ type sliced[K comparable, A any] struct {
 	keys   state.Keys[K]
 	rows   *state.Series[K, A]
 	shared bool
-	grows  bool // totals may be as large as their rows, and are not remembered
+	values serde.Codec[A]
 
 	every   bool
 	touched bytemap.Map[flow.Window] // by key, the first and last time among records whose updates are held back
