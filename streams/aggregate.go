@@ -13,7 +13,7 @@ import (
 
 // Aggregate keeps an aggregate of each key's values. Its time is the largest among them.
 func Aggregate[K comparable, V, A any](s Stream[K, V], name string, a Aggregator[V, A]) Table[K, A] {
-	return aggregate(s.e, "Aggregate", name, a.fold, serdeOf[A](s.e.values))
+	return aggregate(s.e, "Aggregate", name, a.folding(), serdeOf[A](s.e.values))
 }
 
 // serdeOf returns the default serde of aggregates, which is that of the values if they are of the same type.

@@ -2,6 +2,8 @@ package streams
 
 import (
 	"cmp"
+	"fmt"
+	"reflect"
 	"slices"
 
 	"github.com/millrace-io/millrace/streams/internal/operator"
@@ -9,17 +11,32 @@ import (
 
 // An Aggregator says how values of type V add up to an aggregate of type A. The same one serves [Aggregate] and
 // [AggregateWindows]. Its functions may change their first argument in place, and keep their second.
-type Aggregator[V, A any] struct{ fold operator.Fold[V, A] }
+type Aggregator[V, A any] struct {
+	fold    operator.Fold[V, A]
+	initial func() A // may be nil
+}
+
+// folding leaves out the merge if that would count the initial value once for each part.
+func (a Aggregator[V, A]) folding() operator.Fold[V, A] {
+	if a.initial != nil && a.fold.Merge != nil {
+		once, twice := a.initial(), a.fold.Merge(a.initial(), a.initial())
+		if !reflect.DeepEqual(once, twice) && fmt.Sprint(once) != fmt.Sprint(twice) { // nil and empty print alike
+			a.fold.Merge, a.fold.Commutes = nil, false
+		}
+	}
+	return a.fold
+}
 
 // Fold aggregates with add, starting from A's zero value.
 func Fold[V, A any](add func(A, V) A) Aggregator[V, A] {
-	return Aggregator[V, A]{operator.Fold[V, A]{Add: add, First: func(v V) (zero A) { return add(zero, v) }}}
+	return Aggregator[V, A]{fold: operator.Fold[V, A]{Add: add, First: func(v V) (zero A) { return add(zero, v) }}}
 }
 
-// From starts each aggregate from what initial returns, such as an empty map.
+// From starts each aggregate from what initial returns, such as an empty map. Aggregates that start from
+// something that adds up, such as an opening balance, are never merged, and so cannot serve sliding or session windows.
 func (a Aggregator[V, A]) From(initial func() A) Aggregator[V, A] {
 	add := a.fold.Add
-	a.fold.First = func(v V) A { return add(initial(), v) }
+	a.initial, a.fold.First = initial, func(v V) A { return add(initial(), v) }
 	return a
 }
 
@@ -32,7 +49,7 @@ func (a Aggregator[V, A]) Merging(merge func(A, A) A) Aggregator[V, A] {
 
 // Reduce aggregates with combine, starting from the first value. If the order does not matter, add Merging(combine).
 func Reduce[V any](combine func(V, V) V) Aggregator[V, V] {
-	return Aggregator[V, V]{operator.Fold[V, V]{First: func(v V) V { return v }, Add: combine, Merge: combine}}
+	return Aggregator[V, V]{fold: operator.Fold[V, V]{First: func(v V) V { return v }, Add: combine, Merge: combine}}
 }
 
 // Number is any of Go's integer and floating-point types.
@@ -61,7 +78,7 @@ func Max[V any, T cmp.Ordered](of func(V) T) Aggregator[V, T] {
 }
 
 func reducing[V, T any](of func(V) T, combine func(T, T) T) Aggregator[V, T] {
-	return Aggregator[V, T]{operator.Fold[V, T]{First: of, Add: func(a T, v V) T { return combine(a, of(v)) }}}.Merging(combine)
+	return Aggregator[V, T]{fold: operator.Fold[V, T]{First: of, Add: func(a T, v V) T { return combine(a, of(v)) }}}.Merging(combine)
 }
 
 // An Average is what [Mean] keeps.

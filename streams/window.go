@@ -96,14 +96,14 @@ func (s Stream[K, V]) Window(spec WindowSpec) WindowedStream[K, V] {
 
 // AggregateWindows keeps an aggregate of each window's values.
 func AggregateWindows[K comparable, V, A any](w WindowedStream[K, V], name string, a Aggregator[V, A]) Windows[K, A] {
-	return aggregateWindows(w, "Aggregate", name, a.fold, serdeOf[A](w.e.values))
+	return aggregateWindows(w, "Aggregate", name, a.folding(), serdeOf[A](w.e.values))
 }
 
 func aggregateWindows[K comparable, V, A any](w WindowedStream[K, V], kind, name string, fold operator.Fold[V, A], values serde.Serde[A]) Windows[K, A] {
 	shape := w.spec.shape
 	spec := window.Spec{Kind: shape.kind, Size: shape.size.Milliseconds(), Hop: shape.hop.Milliseconds(), Grace: w.spec.grace.Milliseconds()}
 	if spec.Kind != window.Fixed && fold.Merge == nil {
-		w.e.g.Mistake("%s %q: sliding and session windows merge aggregates; say how with the aggregator's Merging", kind, name)
+		w.e.g.Mistake("%s %q: sliding and session windows merge aggregates; say how with the aggregator's Merging, and give From nothing that adds up", kind, name)
 	}
 	settings := fmt.Sprintf("%v of %v", spec.Kind, shape.size)
 	if shape.hop != shape.size {

@@ -255,3 +255,17 @@ func TestTheDriverReadsStateBackThroughItsSerde(t *testing.T) {
 	r.left.Send("a", "")
 	require.Equal(t, []string{"1", "101"}, r.out.Values())
 }
+
+func TestAnOpeningBalanceCountsOnce(t *testing.T) {
+	balance := streams.Count[string]().From(func() int64 { return 100 })
+	r := start(t, 3, func(top topology) {
+		all := streams.KeyBy(lefts.Stream(top), func(string) string { return "all" })
+		streams.MapTable(streams.Aggregate(all, "balance", balance), func(_ string, n int64) string { return text(n) }).To(output)
+		hopping := streams.AggregateWindows(all.Window(streams.Hopping(2*time.Second, time.Second).Grace(0)), "windows", balance)
+		streams.RekeyWindow(hopping.Final(), func(_ string, w streams.Window, n int64) (string, string) { return text(w.Start.Unix()), text(n) }).To(output)
+	})
+	r.left.At(second(10)).Send("a", "")
+	r.left.At(second(11)).Send("b", "")
+	r.CloseWindows()
+	require.Equal(t, map[string]string{"all": "102", "9": "101", "10": "102", "11": "101"}, r.out.Table())
+}

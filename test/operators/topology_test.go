@@ -32,6 +32,7 @@ func TestMistakesComeBackTogetherWithTheirLines(t *testing.T) {
 	expect("multiply by time.Second", s.Window(streams.Tumbling(10).Grace(0)))
 	expect("Hopping takes the size first", s.Window(streams.Hopping(time.Second, time.Minute).Grace(0)))
 	expect("Merging", streams.AggregateWindows(s.Window(streams.Session(time.Second).Grace(0)), "sessions", streams.Fold(both)))
+	expect("give From nothing that adds up", streams.AggregateWindows(s.Window(streams.Sliding(time.Second).Grace(0)), "ahead", streams.Count[string]().From(func() int64 { return 1 })))
 	expect("Late must come after", s.Window(tenSeconds()).Late())
 	expect("straight after", s.Peek(func(_, _ string) {}).EventTime(func(string) time.Time { return time.Time{} }))
 	expect("TTL needs a table with a store", count.Filter(func(int64) bool { return true }).TTL(time.Hour))
