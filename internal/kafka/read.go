@@ -81,6 +81,7 @@ func Read(ctx context.Context, reader *kgo.Client, topic string, spans map[int32
 		if err != nil {
 			return fmt.Errorf("read %s: %w", topic, err)
 		}
+		var finished []int32
 		fetches.EachPartition(func(p kgo.FetchTopicPartition) {
 			if len(p.Records) == 0 || err != nil {
 				return
@@ -88,10 +89,13 @@ func Read(ctx context.Context, reader *kgo.Client, topic string, spans map[int32
 			end := pending[p.Partition]
 			if p.Records[len(p.Records)-1].Offset+1 >= end {
 				delete(pending, p.Partition)
-				reader.PauseFetchPartitions(map[string][]int32{topic: {p.Partition}})
+				finished = append(finished, p.Partition)
 			}
 			err = each(DataBefore(p.Records, end))
 		})
+		if len(finished) > 0 { // together, as each call copies all that are paused
+			reader.PauseFetchPartitions(map[string][]int32{topic: finished})
+		}
 		if err != nil {
 			return err
 		}
