@@ -76,6 +76,17 @@ func TestRule23TheLastBatchStaysEvenIfEmpty(t *testing.T) {
 	f.always(func() { f.holds(topic, "0:empty", "2:empty", "3:c=1") })
 }
 
+func TestAMarkerStaysWhileItEndsThePartition(t *testing.T) {
+	f := parallelFixture(t)
+	topic, p := f.compactedTopic(), f.newProducer()
+	f.ok(p.write(topic, 0, "a=aborted"))
+	f.end(p, false)
+	f.compact()
+	f.pass(2 * time.Hour)
+	f.upkeep()
+	f.always(func() { f.holds(topic, "1:abort") })
+}
+
 func TestATombstoneStaysWhileItEndsThePartition(t *testing.T) {
 	f := parallelFixture(t)
 	topic := f.compactedTopic()

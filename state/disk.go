@@ -10,10 +10,11 @@ import (
 	"maps"
 	"os"
 	"path/filepath"
-	"runtime"
 	"slices"
 	"sync"
 	"sync/atomic"
+
+	"github.com/millrace-io/millrace/internal/dirsync"
 )
 
 // The contents file says which others count: a checksum in hexadecimal, a space, and JSON. It is replaced whole, so a
@@ -121,10 +122,10 @@ func (d *disk) change(edit func(*contents)) error {
 		return err
 	}
 	path := filepath.Join(d.dir, contentsName)
-	if err := errors.Join(writeDurably(path+".new", checksummed(text)), syncDir(d.dir)); err != nil {
+	if err := errors.Join(writeDurably(path+".new", checksummed(text)), dirsync.Sync(d.dir)); err != nil {
 		return err
 	}
-	if err := errors.Join(os.Rename(path+".new", path), syncDir(d.dir)); err != nil {
+	if err := errors.Join(os.Rename(path+".new", path), dirsync.Sync(d.dir)); err != nil {
 		return err
 	}
 	d.mu.Lock()
@@ -152,17 +153,6 @@ func writeDurably(path string, data []byte) error {
 	}
 	_, err = f.Write(data)
 	return errors.Join(err, f.Sync(), f.Close())
-}
-
-func syncDir(path string) error {
-	if runtime.GOOS == "windows" { // which has no such call
-		return nil
-	}
-	dir, err := os.Open(path)
-	if err != nil {
-		return err
-	}
-	return errors.Join(dir.Sync(), dir.Close())
 }
 
 // get returns a copy of the value under key, or nil.

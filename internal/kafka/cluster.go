@@ -5,6 +5,7 @@ package kafka
 import (
 	"crypto/tls"
 	"errors"
+	"fmt"
 	"slices"
 	"strings"
 	"time"
@@ -36,6 +37,11 @@ func (c Cluster) GoString() string { return c.String() }
 func (c Cluster) NewClient(options ...kgo.Opt) (*kgo.Client, error) {
 	if len(c.Brokers) == 0 {
 		return nil, errors.New("no brokers are named")
+	}
+	for _, address := range c.Brokers {
+		if scheme, _, isURL := strings.Cut(address, "://"); isURL {
+			return nil, fmt.Errorf("a broker's address is host:port, without %q; TLS and logging in have settings of their own", scheme+"://")
+		}
 	}
 	all := []kgo.Opt{
 		kgo.SeedBrokers(c.Brokers...),

@@ -10,6 +10,8 @@ import (
 	"path/filepath"
 
 	"github.com/gofrs/flock"
+
+	"github.com/millrace-io/millrace/internal/dirsync"
 )
 
 // Alignment is what uncached reads need.
@@ -90,13 +92,13 @@ func makeDir(path string) error {
 	if err := os.MkdirAll(path, 0o700); err != nil {
 		return err
 	}
-	return syncDir(parent)
+	return dirsync.Sync(parent)
 }
 
 func (d *Dir) Unlock() error                         { return d.lock.Unlock() }
 func (d *Dir) Remove(name string) error              { return os.Remove(d.join(name)) }
 func (d *Dir) Rename(from, to string) error          { return os.Rename(d.join(from), d.join(to)) }
-func (d *Dir) SyncDir() error                        { return syncDir(d.path) }
+func (d *Dir) SyncDir() error                        { return dirsync.Sync(d.path) }
 func (d *Dir) Space() (free, total int64, err error) { return space(d.path) }
 func (d *Dir) join(name string) string               { return filepath.Join(d.path, name) }
 

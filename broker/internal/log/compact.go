@@ -216,7 +216,7 @@ func (c *compaction) filter(b batch.Batch, out *segmentMeta) (kept batch.Batch) 
 }
 
 // filterRecords drops records that have been replaced. Tombstones, and markers with no data left, get a horizon when
-// first seen, and are dropped once that has passed. A tombstone that ends the partition stays, as it does in Kafka's
+// first seen, and are dropped once that has passed. One that ends the partition stays, as it does in Kafka's
 // active segment: a client that reads up to the end is shown no empty batch, and would wait for ever.
 func (c *compaction) filterRecords(b batch.Batch, records batch.Reader, out *segmentMeta) batch.Batch {
 	horizon, stamped := b.DeleteHorizon()
@@ -227,7 +227,7 @@ func (c *compaction) filterRecords(b batch.Batch, records batch.Reader, out *seg
 	count, doomed := int32(0), false
 	c.keep = c.keep[:0]
 	for scan := records; scan.Next(&r); {
-		transient := b.Control() || r.Key != nil && r.Value == nil && r.Offset != c.last
+		transient := (b.Control() || r.Key != nil && r.Value == nil) && r.Offset != c.last
 		keep := (b.Control() || r.Key == nil || !c.keys.replaced(r.Key, r.Offset)) && (!transient || !stamped || horizon > c.now)
 		if c.keep = append(c.keep, keep); keep {
 			count, doomed = count+1, doomed || transient && b.NextOffset() <= c.until

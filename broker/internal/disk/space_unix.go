@@ -2,20 +2,7 @@
 
 package disk
 
-import (
-	"errors"
-	"os"
-
-	"golang.org/x/sys/unix"
-)
-
-func syncDir(path string) error {
-	dir, err := os.Open(path)
-	if err != nil {
-		return err
-	}
-	return errors.Join(dir.Sync(), dir.Close())
-}
+import "golang.org/x/sys/unix"
 
 func space(path string) (free, total int64, err error) {
 	var stat unix.Statfs_t

@@ -2,9 +2,6 @@ package disk
 
 import "golang.org/x/sys/windows"
 
-// Windows has no call that syncs a folder; NTFS logs changes to names itself.
-func syncDir(string) error { return nil }
-
 func space(path string) (free, total int64, err error) {
 	name, err := windows.UTF16PtrFromString(path)
 	if err != nil {
