@@ -115,12 +115,11 @@ func removeTimer(rows *state.Rows[string, string], t Timer) error {
 
 func (s *timers) remove(rows *state.Rows[string, string], key string, t Timer) error {
 	if rows.Cursor() == indexed {
-		e, err := s.byName.Get(s.indexKey(key, t.Name))
+		e, err := s.byName.Replace(s.indexKey(key, t.Name)) // which, unlike Get, does not read the disk
 		if err != nil {
 			return err
-		} else if e != nil {
-			s.byName.Delete(e)
 		}
+		s.byName.Delete(e)
 	}
 	return removeTimer(rows, t)
 }
