@@ -15,7 +15,7 @@ import (
 func TestSubscribersGrowAndShrinkInSmallRows(t *testing.T) {
 	db, err := state.Open("", 1<<30, slog.New(slog.DiscardHandler))
 	require.NoError(t, err)
-	defer db.Close()
+	defer func() { require.NoError(t, db.Close()) }()
 	store, random := db.Store("test", 0), rand.New(rand.NewPCG(1, 2))
 	cache := state.NewCache(store)
 	all, model := newSubscribers(cache, encodedKeys), map[string]map[string]int32{"": {}, "a": {}}
