@@ -6,6 +6,8 @@ import (
 	"encoding/binary"
 	"slices"
 	"time"
+
+	"github.com/millrace-io/millrace/internal/bytemap"
 )
 
 // A storePrefix starts every disk key of one store, until that is wiped. A tag follows it:
@@ -90,9 +92,12 @@ func (s *Store) writeFrozen(w *fileWriter) error {
 	}
 	var diskKey []byte
 	for place, id := range order {
+		if place%bytemap.WarmBatch == 0 {
+			rows.WarmItems(order[place:min(place+bytemap.WarmBatch, len(order))], s.frozen.reach)
+		}
 		key, row := rows.Key(id), s.frozen.row(rows.At(id))
 		diskKey = s.prefix.row(diskKey[:0], key)
-		w.add(diskKey, row, row == nil)
+		w.add(diskKey, row)
 		switch h, _, err := parseRow(row); {
 		case err != nil:
 		case Space(key[0]) == earliestSpace && len(key) == 2:
@@ -112,7 +117,7 @@ func (s *Store) writeFrozen(w *fileWriter) error {
 		}
 		for _, e := range update.added {
 			diskKey = s.prefix.wake(diskKey[:0], Space(space), e.wake, rows.Key(order[e.place])[1:])
-			w.add(diskKey, nil, false)
+			w.add(diskKey, []byte{})
 		}
 	}
 	return nil
@@ -133,7 +138,7 @@ func (s *Store) dropStaleWakes(w *fileWriter, space Space, update *wakeUpdate) e
 	return s.db.disk.scan(s.prefix.wakeIndex(nil, space), s.prefix.wake(nil, space, from, nil), func(key, _ []byte) bool {
 		stale := bytes.Compare(key, end) < 0
 		if stale {
-			w.add(key, nil, true)
+			w.add(key, nil)
 		}
 		return stale
 	})

@@ -68,7 +68,7 @@ func (d *disk) open() error {
 		if err := f.open(d.dir); err != nil {
 			return err
 		}
-		listed[fileName(f)] = true
+		listed[f.name()] = true
 	}
 	found, err := os.ReadDir(d.dir)
 	for _, entry := range found {
@@ -162,18 +162,11 @@ func (d *disk) get(key []byte) (value []byte, err error) {
 	err = readingFiles(func() error {
 		hash := keyHash(key)
 		for _, r := range slices.Backward(d.contents.Runs) {
-			c := cursor{files: filesFrom(r.Files, key)}
-			if len(c.files) == 0 || !c.files[0].mayHave(key, hash) {
-				continue
-			}
-			if err := c.seek(key); err != nil {
-				return err
-			}
-			if stored, deleted := c.value(); bytes.Equal(c.key, key) {
-				if !deleted {
+			if files := filesFrom(r.Files, key); len(files) > 0 {
+				if stored, found, err := files[0].get(key, hash); found || err != nil {
 					value = bytes.Clone(stored)
+					return err
 				}
-				break
 			}
 		}
 		return nil
@@ -185,14 +178,14 @@ func (d *disk) get(key []byte) (value []byte, err error) {
 func (d *disk) scan(prefix, from []byte, visit func(key, value []byte) bool) error {
 	d.mu.RLock()
 	defer d.mu.RUnlock()
-	return walk(d.contents.Runs, from, func(key, value []byte, deleted bool) bool {
-		return bytes.HasPrefix(key, prefix) && (deleted || visit(key, value))
+	return walk(d.contents.Runs, from, func(key, value []byte) bool {
+		return bytes.HasPrefix(key, prefix) && (value == nil || visit(key, value))
 	})
 }
 
 // write adds the rows that fill gives, in order of key, together with their stores' positions.
 func (d *disk) write(stores map[string]savedStore, fill func(*fileWriter) error) error {
-	w := &fileWriter{disk: d, fileBytes: fileBytes}
+	w := d.newWriter(fileBytes)
 	files, err := w.finish(fill(w))
 	if err != nil {
 		return err

@@ -69,6 +69,11 @@ func TestStoresKeepTheirRowsThroughMergesWipesAndRestarts(t *testing.T) {
 			got, err := readAll(db.Store("s", int32(partition)))
 			require.NoError(t, err)
 			require.True(t, maps.Equal(model, got), "round %d", round)
+			for key := range rows {
+				entry, _, err := db.Store("s", int32(partition)).Read(1, []byte(key))
+				require.NoError(t, err)
+				require.Equal(t, model[key], string(entry.Value), "round %d", round)
+			}
 		}
 	}
 	db.disk.stopMerging()

@@ -11,7 +11,7 @@ import (
 	"github.com/millrace-io/millrace/serde"
 )
 
-// MaxKeyBytes bounds a stored key. Badger's tables end at 65,535, prefixes included.
+// MaxKeyBytes bounds a stored key, which is copied into every change's row and into indexes.
 const MaxKeyBytes = 64_000
 
 // Keys encodes keys of type K for stores. Equal keys give equal bytes, whichever serde they arrived in, and the bytes

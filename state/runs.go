@@ -48,8 +48,8 @@ func withFiles(runs []*run, files []*file) []*run {
 	return append(runs, &run{Files: files})
 }
 
-// walk visits each key's newest row in order, starting at from, while visit returns true.
-func walk(runs []*run, from []byte, visit func(key, value []byte, deleted bool) bool) error {
+// walk visits each key's newest row in order, starting at from, while visit returns true. A nil value is a delete.
+func walk(runs []*run, from []byte, visit func(key, value []byte) bool) error {
 	return readingFiles(func() error {
 		cursors := make([]cursor, len(runs))
 		for i, r := range runs {
@@ -61,7 +61,7 @@ func walk(runs []*run, from []byte, visit func(key, value []byte, deleted bool) 
 		for least := []*cursor(nil); ; least = least[:0] {
 			for i := range cursors {
 				c, order := &cursors[i], -1
-				if c.key == nil {
+				if len(c.files) == 0 {
 					continue
 				} else if len(least) > 0 {
 					order = bytes.Compare(c.key, least[0].key)
@@ -76,7 +76,7 @@ func walk(runs []*run, from []byte, visit func(key, value []byte, deleted bool) 
 			if len(least) == 0 {
 				return nil
 			}
-			if value, deleted := least[len(least)-1].value(); !visit(least[0].key, value, deleted) {
+			if newest := least[len(least)-1]; !visit(newest.key, newest.value) {
 				return nil
 			}
 			for _, c := range least {
@@ -132,14 +132,14 @@ func (d *disk) merge(runs []*run, as contents) {
 	for _, r := range runs {
 		total += r.size()
 	}
-	w := &fileWriter{disk: d, fileBytes: int(min(max(fileBytes, total/4096), 16*fileBytes))} // a process can map only so many files
+	w := d.newWriter(int(min(max(fileBytes, total/4096), 16*fileBytes))) // a process can map only so many files
 	oldest, store, wanted := runs[0] == as.Runs[0], storePrefix(0), false
-	err := walk(runs, nil, func(key, value []byte, deleted bool) bool {
+	err := walk(runs, nil, func(key, value []byte) bool {
 		if prefixOf(key) != store {
 			store, wanted = prefixOf(key), live[prefixOf(key)]
 		}
-		if wanted && (!deleted || !oldest) {
-			w.add(key, value, deleted)
+		if wanted && (value != nil || !oldest) {
+			w.add(key, value)
 		}
 		if d.closing.Load() && len(as.Runs) <= manyRuns { // or short runs of a program would never merge
 			w.err = errClosing

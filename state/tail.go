@@ -44,15 +44,18 @@ func (t *tail) row(r *tailRow) []byte {
 	return t.blocks[r.block][r.at : r.at+r.length : r.at+r.length]
 }
 
+// reach reads the start of an item's row, to warm it.
+func (t *tail) reach(item unsafe.Pointer) int64 {
+	if row := t.row((*tailRow)(item)); len(row) > 0 {
+		return int64(row[0])
+	}
+	return 0
+}
+
 func (t *tail) putAll(records *batch.Reader, from int64, trustFirst bool) error {
 	var ahead Lookahead
 	for ahead.Fill(records) {
-		t.rows.Warm(ahead.Hashes(), func(item unsafe.Pointer) int64 {
-			if row := t.row((*tailRow)(item)); len(row) > 0 {
-				return int64(row[0])
-			}
-			return 0
-		})
+		t.rows.Warm(ahead.Hashes(), t.reach)
 		for r := ahead.Next(); r != nil; r = ahead.Next() {
 			if len(r.Key) == 0 || len(r.Key) > MaxKeyBytes+1 || r.Value != nil && len(r.Value) == 0 {
 				return fmt.Errorf("changelog offset %d: %w", r.Offset, errBadRow)

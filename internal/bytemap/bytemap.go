@@ -108,10 +108,11 @@ func (m *Table) Warm(hashes []uint32, reach func(unsafe.Pointer) int64) {
 			ids[n], n = ID(word)-1, n+1
 		}
 	}
-	m.warmed = sum + m.warmItems(ids[:n], reach)
+	m.warmed = sum + m.WarmItems(ids[:n], reach)
 }
 
-func (m *Table) warmItems(ids []ID, reach func(unsafe.Pointer) int64) (sum uint64) {
+// WarmItems is Warm for items whose ids are known. It returns a number of no meaning.
+func (m *Table) WarmItems(ids []ID, reach func(unsafe.Pointer) int64) (sum uint64) {
 	for _, id := range ids {
 		s := m.slot(id)
 		sum += uint64(s.length) + uint64(*(*byte)(unsafe.Add(unsafe.Pointer(s), m.layout.stride-1)))
@@ -128,7 +129,7 @@ func (m *Table) WarmIDs(ids []ID, reach func(unsafe.Pointer) int64) {
 		return
 	}
 	var hashes [WarmBatch]uint32
-	m.warmed = m.warmItems(ids, reach)
+	m.warmed = m.WarmItems(ids, reach)
 	for i, id := range ids {
 		if s := m.slot(id); s.length != 0 {
 			hashes[i] = Hash(m.keyOf(s, id))

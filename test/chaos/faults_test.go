@@ -190,7 +190,7 @@ func spoilDisk(w *world) {
 				_, _, _ = os.Rename(c.dir, c.dir+".now"), os.Rename(c.dir+".old", c.dir), os.Rename(c.dir+".now", c.dir+".old")
 				return
 			}
-			for _, name := range []string{"contents.new", "999999.sst"} {
+			for _, name := range []string{"contents.new", "999999.table"} {
 				_ = os.WriteFile(filepath.Join(c.dir, model.App, "stores", name), nil, 0o600) // there is no folder before a checkpoint
 			}
 		})

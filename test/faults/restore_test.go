@@ -151,7 +151,7 @@ func TestLocalStateIsRebuiltWhenItCannotBeTrusted(t *testing.T) {
 	}
 	for name, spoil := range map[string]func(*site){
 		"missing":            func(s *site) { require.NoError(s, os.RemoveAll(s.config.StateDir)) },
-		"a damaged table":    overwrite("*.sst", []byte(strings.Repeat("damage", 20))),
+		"a damaged table":    overwrite("*.table", []byte(strings.Repeat("damage", 20))),
 		"a damaged manifest": overwrite("contents", []byte("damage")),
 	} {
 		t.Run(name, func(t *testing.T) {

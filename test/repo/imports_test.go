@@ -88,7 +88,6 @@ func TestImportRules(t *testing.T) {
 				"examples and benchmarks use public APIs only": (within(pkg, "examples") || within(pkg, "bench")) &&
 					(within(dependency, "internal") || strings.Contains(dependency, "/internal/") && !within(dependency, pkg)),
 				"app imports no connector":  pkg == "app" && strings.HasPrefix(dependency, "connect/"),
-				"only state imports Badger": strings.Contains(dependency, "dgraph-io/badger") && pkg != "state",
 				"flow is a leaf of streams": pkg == "streams/internal/flow" && within(dependency, "streams"),
 				"there is no cgo":           dependency == "C",
 			} {
