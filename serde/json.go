@@ -46,7 +46,7 @@ func needsStandardEncoder(t reflect.Type, seen map[reflect.Type]bool) bool {
 }
 
 func (s jsonSerde[T]) Codec(site Site) Codec[T] {
-	c := &jsonCodec[T]{}
+	c := &jsonCodec[T]{keepsBytes: site.Internal && !site.Key}
 	if s.standard {
 		c.standard = stdjson.NewEncoder(&c.buffer)
 		c.standard.SetEscapeHTML(false)
@@ -63,12 +63,13 @@ func (s jsonSerde[T]) Codec(site Site) Codec[T] {
 }
 
 type jsonCodec[T any] struct {
-	scratch  T // the library takes a pointer, which would move every value to the heap
-	flags    json.ParseFlags
-	nullable bool
-	standard *stdjson.Encoder // nil unless T needs it
-	buffer   bytes.Buffer
-	_        cpu.CacheLinePad // or it could share a line with another task's, on another core
+	scratch    T // the library takes a pointer, which would move every value to the heap
+	flags      json.ParseFlags
+	nullable   bool
+	keepsBytes bool             // of strings that are not UTF-8
+	standard   *stdjson.Encoder // nil unless T needs it
+	buffer     bytes.Buffer
+	_          cpu.CacheLinePad // or it could share a line with another task's, on another core
 }
 
 func (c *jsonCodec[T]) encode(dst []byte) ([]byte, error) {
@@ -83,6 +84,10 @@ func (c *jsonCodec[T]) encode(dst []byte) ([]byte, error) {
 func (c *jsonCodec[T]) Append(dst []byte, v T) ([]byte, error) {
 	c.scratch = v
 	out, err := c.encode(dst)
+	if c.keepsBytes && err == nil && bytes.Contains(out[len(dst):], replacedByte) {
+		replaceStrings(reflect.ValueOf(&c.scratch).Elem(), markString)
+		out, err = c.encode(append(dst, valueMark))
+	}
 	switch {
 	case err != nil:
 		return dst, err
@@ -116,6 +121,9 @@ func (c *jsonCodec[T]) Decode(data []byte) (T, error) {
 	}
 	if len(rest) > 0 {
 		return zero, errors.New("json: more text follows the value")
+	}
+	if c.keepsBytes && data[0] == valueMark {
+		replaceStrings(reflect.ValueOf(&c.scratch).Elem(), unmarkString)
 	}
 	return c.scratch, nil
 }

@@ -196,3 +196,42 @@ func FuzzJSON(f *testing.F) {
 		}
 	})
 }
+
+type inner struct{ Name city }
+
+func TestJSONStateKeepsStringsThatAreNotUTF8(t *testing.T) {
+	type row struct {
+		inner
+		Seen  map[string][]string
+		Next  *string
+		Pair  [2]string
+		When  time.Time
+		Bytes []byte
+	}
+	type standard struct {
+		Row row `json:",omitzero"`
+	}
+	text := rapid.Map(rapid.SliceOfN(rapid.SampledFrom([]string{"a", "é", "\xc3", "\xff", "\ufffd", `\ufffd`, "\ufdd0", "YQ=="}), 0, 3),
+		func(parts []string) string { return strings.Join(parts, "") })
+	rapid.Check(t, func(t *rapid.T) {
+		v := row{
+			inner{city(text.Draw(t, "name"))}, rapid.MapOf(text, rapid.SliceOf(text)).Draw(t, "seen"), rapid.Ptr(text, true).Draw(t, "next"),
+			[2]string{1: text.Draw(t, "pair")}, time.Unix(1, 0).UTC(), []byte{0xff},
+		}
+		keepsInState(t, v)
+		keepsInState(t, standard{v})
+	})
+	require.Equal(t, `"\ufffd"`, encode(t, serde.JSON[string](), "\xff"), "others read a topic")
+}
+
+func keepsInState[T any](t require.TestingT, v T) {
+	before := encode(t, serde.JSON[T](), v)
+	codec := serde.JSON[T]().Codec(serde.Site{Internal: true})
+	data, err := codec.Append(nil, v)
+	require.NoError(t, err)
+	require.True(t, json.Valid(data))
+	require.Equal(t, before, encode(t, serde.JSON[T](), v), "the value itself is left alone")
+	back, err := codec.Decode(data)
+	require.NoError(t, err)
+	require.Equal(t, v, back)
+}
