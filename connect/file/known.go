@@ -17,6 +17,8 @@ type position struct {
 	// Open means that the last line had no ending, so the file may have been caught while it was written.
 	Open bool `json:"open,omitempty"`
 	Done bool `json:"done,omitempty"`
+	// Failed is the size and time of a spooled file whose dead letter is committed. Such a position has no content.
+	Failed string `json:"failed,omitempty"`
 }
 
 // A content is the start of a file, by the scanner's hash of it.

@@ -134,7 +134,7 @@ func (s spool) take(ctx context.Context, w *connect.Writer, files []sighting) er
 		if err != nil {
 			err = unreadable{err}
 		} else {
-			err = s.read(ctx, w, in, newIndex(slices.DeleteFunc(slices.Clone(positions), func(p position) bool { return p.Name != name })))
+			err = s.read(ctx, w, in, newIndex(slices.DeleteFunc(slices.Clone(positions), func(p position) bool { return p.Name != name || p.Failed != "" })))
 			in.close()
 		}
 		switch {
@@ -147,8 +147,11 @@ func (s spool) take(ctx context.Context, w *connect.Writer, files []sighting) er
 		}
 		read = append(read, f)
 	}
-	for _, f := range read { // last, so that a stop in the middle of the group does not double a letter
-		if err := failures[f.Name()]; err != nil && !s.changed(f) {
+	for _, f := range read {
+		name := storedName(f.Name())
+		failed := position{key: "failed " + name, Name: name, Done: true, Failed: fmt.Sprint(f.Size(), f.ModTime().UnixNano())}
+		if err := failures[f.Name()]; err != nil && !s.changed(f) && !slices.Contains(positions, failed) {
+			failed.save(w)
 			w.Reject(connect.Record{Headers: []connect.Header{{Key: NameHeader, Value: []byte(f.Name())}}},
 				fmt.Errorf("%s is set aside in %s: %w", f.Name(), filepath.Join(s.dir, failedFolder), err))
 		}

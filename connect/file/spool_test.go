@@ -61,6 +61,22 @@ func TestSpoolSortsItsFiles(t *testing.T) {
 	require.ErrorIs(t, rig.Try(file.Spool(filepath.Join(dir, "absent"), rig.Topic)), os.ErrNotExist)
 }
 
+func TestSpoolReportsABadFileOnceThoughItCannotMoveIt(t *testing.T) {
+	t.Parallel()
+	rig, dir := connecttest.New(t), t.TempDir()
+	drop(t, dir, "cut.gz", packed(many(100))[:100])
+	obstacle := save(t, filepath.Join(dir, "failed"), "")
+	require.ErrorContains(t, rig.Try(file.Spool(dir, rig.Topic)), "failed")
+	require.NoError(t, os.Remove(obstacle))
+	rig.Finish(file.Spool(dir, rig.Topic))
+	require.Equal(t, []string{"failed/cut.gz"}, files(t, dir))
+	require.Len(t, rig.Letters(), 1)
+
+	drop(t, dir, "cut.gz", packed(many(100))[:100])
+	rig.Finish(file.Spool(dir, rig.Topic))
+	require.Len(t, rig.Letters(), 2, "one that comes again is reported again")
+}
+
 func TestSpoolTakesManyFilesInFewTransactions(t *testing.T) {
 	t.Parallel()
 	rig, dir := connecttest.New(t), t.TempDir()
