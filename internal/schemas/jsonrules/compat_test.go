@@ -9,6 +9,8 @@ import (
 
 	"github.com/stretchr/testify/require"
 	"pgregory.net/rapid"
+
+	"github.com/millrace-io/millrace/internal/schemas"
 )
 
 func TestMain(m *testing.M) {
@@ -131,4 +133,12 @@ func TestACompatibleReaderAllowsAllThatTheWriterDoes(t *testing.T) {
 			}
 		}
 	})
+}
+
+func TestTooManySubschemasAreRefused(t *testing.T) {
+	anyOf := func(n int, first string) string { return `{"anyOf":[` + first + strings.Repeat(",{}", n) + `]}` }
+	_, err := Parse(anyOf(maxSubschemas, "true"))
+	require.ErrorContains(t, err, "more than 25000 objects")
+	_, err = Parse(anyOf(100, `{"$ref":"other"}`), schemas.Import{Name: "other", Text: anyOf(maxSubschemas-100, "true")})
+	require.ErrorContains(t, err, "more than 25000 objects")
 }

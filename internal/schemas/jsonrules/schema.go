@@ -25,6 +25,8 @@ const (
 	// maxNumberText and maxExponentText bound a number, which the validator expands to all its digits.
 	maxNumberText   = 1000
 	maxExponentText = len("e+308")
+	// maxSubschemas bounds the compiler, whose time grows with the square of their number.
+	maxSubschemas = 25_000
 )
 
 // A Schema is a compiled JSON Schema.
@@ -36,13 +38,14 @@ type Schema struct {
 // Parse reads a schema of any draft from 4 to 2020-12; one that names none is draft 7. A $ref can lead only to an
 // import: no file is opened and no address is fetched.
 func Parse(text string, imports ...schemas.Import) (*Schema, error) {
-	doc, value, err := read([]byte(schemas.TrimBOM(text)))
+	documents := &loader{imports: imports}
+	doc, value, err := documents.read(text)
 	if err != nil {
 		return nil, err
 	}
 	compiler := jsonschema.NewCompiler()
 	compiler.DefaultDraft(jsonschema.Draft7)
-	compiler.UseLoader(loader(imports))
+	compiler.UseLoader(documents)
 	compiler.UseRegexpEngine(compilePattern)
 	if err := compiler.AddResource(rootURL, value); err != nil {
 		return nil, err
@@ -102,11 +105,33 @@ func oneLine(err error) error {
 }
 
 // A loader finds the import that a $ref names, once that has been made absolute.
-type loader []schemas.Import
+type loader struct {
+	imports    []schemas.Import
+	subschemas int // in what it has read
+}
 
-func (l loader) Load(address string) (any, error) {
+func (l *loader) read(text string) (jsontree.Value, any, error) {
+	doc, value, err := read([]byte(schemas.TrimBOM(text)))
+	if l.subschemas += countSubschemas(doc); l.subschemas > maxSubschemas {
+		err = fmt.Errorf("with its references it has more than %d objects and booleans; split it by subject", maxSubschemas)
+	}
+	return doc, value, err
+}
+
+// countSubschemas counts the values that could be one.
+func countSubschemas(v jsontree.Value) (n int) {
+	if v.Kind == jsontree.Object || v.Kind == jsontree.Bool {
+		n++
+	}
+	for _, item := range v.Items {
+		n += countSubschemas(item)
+	}
+	return n
+}
+
+func (l *loader) Load(address string) (any, error) {
 	var best *schemas.Import
-	for i, imp := range l {
+	for i, imp := range l.imports {
 		name, err := url.Parse(imp.Name)
 		if err != nil {
 			continue
@@ -114,13 +139,13 @@ func (l loader) Load(address string) (any, error) {
 		name.Fragment = ""
 		tail := (&url.URL{Path: "/"}).ResolveReference(name).String()
 		if (address == tail || !name.IsAbs() && strings.HasSuffix(address, tail)) && (best == nil || len(imp.Name) > len(best.Name)) {
-			best = &l[i]
+			best = &l.imports[i]
 		}
 	}
 	if best == nil {
 		return nil, errors.New("it is not among the schema's references")
 	}
-	_, value, err := read([]byte(schemas.TrimBOM(best.Text)))
+	_, value, err := l.read(best.Text)
 	return value, err
 }
 
