@@ -21,6 +21,7 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
+	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 
@@ -217,6 +218,21 @@ func TestTLSAndUsersProtectTheEmbeddedBrokersAddress(t *testing.T) {
 		report, err := shop.Report(ctx, c)
 		require.Contains(t, report, "sold=30 ")
 		return err
+	}
+	require.NoError(t, a.Run(t.Context(), shop.Topology(), shop.Sources(30)...))
+}
+
+func TestTheEmbeddedBrokerCanGoByAnotherAddress(t *testing.T) {
+	a := newApp(t, "-drain", "-listen-as", "mapped.invalid:19092")
+	a.After = func(ctx context.Context, c streams.Config) error {
+		client, err := c.Cluster.NewClient()
+		require.NoError(t, err)
+		defer client.Close()
+		metadata, err := kadm.NewClient(client).BrokerMetadata(ctx)
+		require.NoError(t, err)
+		require.Equal(t, "mapped.invalid", metadata.Brokers[0].Host)
+		require.EqualValues(t, 19092, metadata.Brokers[0].Port)
+		return nil
 	}
 	require.NoError(t, a.Run(t.Context(), shop.Topology(), shop.Sources(30)...))
 }

@@ -30,7 +30,7 @@ func (a *App) embed(ctx context.Context, security listen.Security, fail context.
 		security = listen.Security{}
 	}
 	b, err := broker.Start(broker.Config{
-		Dir: filepath.Join(a.DataDir, "broker"), Listen: o.listen, Logger: a.Logger, AnyReplicationFactor: true,
+		Dir: filepath.Join(a.DataDir, "broker"), Listen: o.listen, Advertise: o.listenAs, Logger: a.Logger, AnyReplicationFactor: true,
 		TLS: security.TLS, Users: security.Users, Insecure: security.Insecure,
 	})
 	if err != nil {

@@ -20,17 +20,17 @@ import (
 
 // options are the settings that only flags and variables give.
 type options struct {
-	loadCluster  func() (kafka.Cluster, error)
-	loadSecurity func() (listen.Security, error)
-	registry     serde.RegistryConfig
-	embedded     bool
-	listen       string
-	http, health string
-	logLevel     slog.Level
-	logJSON      bool
-	badVariables []error
-	peers        peerOptions
-	printPlan    bool
+	loadCluster      func() (kafka.Cluster, error)
+	loadSecurity     func() (listen.Security, error)
+	registry         serde.RegistryConfig
+	embedded         bool
+	listen, listenAs string
+	http, health     string
+	logLevel         slog.Level
+	logJSON          bool
+	badVariables     []error
+	peers            peerOptions
+	printPlan        bool
 }
 
 func (a *App) addFlags(flags *flag.FlagSet) {
@@ -66,6 +66,7 @@ func (a *App) addFlags(flags *flag.FlagSet) {
 	envflag.String(flags, &a.Instance, "instance", "this copy's `name` across restarts (default: from the host and the state folder)")
 	boolean(&o.embedded, "embedded", "use the embedded broker even under Kubernetes")
 	envflag.String(flags, &o.listen, "listen", "`address` of the embedded broker, to which -tls-cert and -users then apply (default: a free loopback port)")
+	envflag.String(flags, &o.listenAs, "listen-as", "`address` that the embedded broker's clients are told to use (default: the one they reached)")
 	envflag.String(flags, &o.http, "http", "`address` of the console, and of the embedded schema registry and REST proxy (default: a free loopback port)")
 	envflag.String(flags, &o.health, "health", "`address` of /healthz, /readyz and /metrics (default: a free loopback port)")
 	count("partitions", "`count` of partitions for new topics (default 4)", 32, func(n int64) { a.Partitions = int32(n) })
