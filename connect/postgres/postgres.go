@@ -117,13 +117,16 @@ func (s *sink) Write(ctx context.Context, batch *connect.Batch) error {
 	if err := s.ledger.advance(ctx, batch.Next); err != nil {
 		return classify(err)
 	}
+	if err := s.table.checkSame(ctx, s.conn); err != nil { // or a dropped column would stop the sink
+		return classify(err)
+	}
 	if err := s.apply(ctx, batch, rows); err != nil {
 		return classify(fmt.Errorf("write to %s: %w", s.Table, err))
 	}
 	if err := s.ledger.reject(ctx, batch.Rejections()); err != nil {
 		return classify(err)
 	}
-	if err := s.table.checkSame(ctx, s.conn); err != nil { // last, as writing the rows has locked it
+	if err := s.table.checkSame(ctx, s.conn); err != nil { // again, now that writing the rows has locked it
 		return classify(err)
 	}
 	_, err := s.conn.Exec(ctx, "COMMIT")

@@ -27,6 +27,7 @@ func stagePart(rows []row) string {
 type table struct {
 	name, schema string // name is quoted and qualified
 	oid          uint32
+	revision     string
 	columns      []column
 	keyed        bool
 }
@@ -74,6 +75,9 @@ func describe(ctx context.Context, conn *pgx.Conn, c Config) (*table, error) {
 	} else if err != nil {
 		return nil, classify(fmt.Errorf("find the table %q: %w", c.Table, err))
 	}
+	if t.revision, err = t.currentRevision(ctx, conn); err != nil { // first, so that no change is missed
+		return nil, classify(fmt.Errorf("describe %s: %w", t.name, err))
+	}
 	rows, _ := conn.Query(ctx, describeColumns, t.name)
 	all, err := pgx.CollectRows(rows, pgx.RowToStructByPos[column])
 	if err != nil {
@@ -98,12 +102,19 @@ func describe(ctx context.Context, conn *pgx.Conn, c Config) (*table, error) {
 	return t, nil
 }
 
-// checkSame fails if another table has taken the name. It would lack the earlier rows, and pass for a copy ever after.
+// currentRevision names the transactions that last wrote the table's columns to the catalog.
+func (t *table) currentRevision(ctx context.Context, conn *pgx.Conn) (revision string, err error) {
+	err = conn.QueryRow(ctx, `SELECT coalesce(string_agg(xmin::text, ' ' ORDER BY attnum), '') FROM pg_attribute
+		WHERE attrelid = $1::text::regclass AND attrelid = $2`, t.name, t.oid).Scan(&revision)
+	return revision, err
+}
+
+// checkSame fails if the columns have changed, or another table has taken the name. That would lack the earlier rows,
+// and pass for a copy ever after.
 func (t *table) checkSame(ctx context.Context, conn *pgx.Conn) error {
-	var oid uint32
-	err := conn.QueryRow(ctx, "SELECT $1::text::regclass::oid", t.name).Scan(&oid)
-	if err == nil && oid != t.oid {
-		return fmt.Errorf("the table %s has been made anew", t.name)
+	revision, err := t.currentRevision(ctx, conn)
+	if err == nil && revision != t.revision {
+		return fmt.Errorf("the table %s has been altered or made anew", t.name)
 	}
 	return err
 }

@@ -141,6 +141,20 @@ func TestPostgres(t *testing.T) {
 		require.Equal(t, []string{"1", "2"}, d.query(t, `SELECT n FROM running ORDER BY n`))
 	})
 
+	t.Run("a running sink follows its table's columns", func(t *testing.T) {
+		rig := newRig(t)
+		d.query(t, `CREATE TABLE altered (k text PRIMARY KEY, n int)`)
+		sink := d.sink(rig, "altered")
+		stop := rig.Start(sink)
+		for i, change := range []string{"ADD unused int", "ADD s text", "DROP n"} {
+			d.query(t, `ALTER TABLE altered `+change)
+			rig.Produce(kgo.KeyStringRecord(fmt.Sprint(i), `{"n":1,"s":"new"}`))
+			rig.Await(sink, func(s connect.Status) bool { return s.Records > int64(i) })
+		}
+		require.NoError(t, stop())
+		require.Equal(t, []string{"(0,,)", "(1,,new)", "(2,,new)"}, d.query(t, `SELECT a.*::text FROM altered a ORDER BY k`))
+	})
+
 	t.Run("thousands of bad rows leave the good ones, in order", func(t *testing.T) {
 		rig := newRig(t)
 		rig.Partitions = 1
