@@ -2,10 +2,12 @@
 package batch
 
 import (
+	"bytes"
 	"encoding/binary"
 	"errors"
 	"fmt"
 	"hash/crc32"
+	"slices"
 )
 
 // HeaderSize is the length of a batch without records.
@@ -119,7 +121,15 @@ func (b Batch) Seal() {
 
 // Verify checks the CRC.
 func (b Batch) Verify() error {
-	if crc32.Checksum(b[atAttributes:], castagnoli) != be.Uint32(b[atCRC:]) {
+	// The CRC reads three places at once, which defeats the processor's prefetching: a batch fresh from a disk or a
+	// socket is checked twice as fast if each piece is first read in order. The pieces are whole rounds of the CRC.
+	const pieceBytes = 4 * 3 * 1344
+	var sum uint32
+	for piece := range slices.Chunk(b[atAttributes:], pieceBytes) {
+		bytes.Count(piece, []byte{0})
+		sum = crc32.Update(sum, castagnoli, piece)
+	}
+	if sum != be.Uint32(b[atCRC:]) {
 		return fmt.Errorf("%w: its CRC does not match", ErrCorrupt)
 	}
 	return nil
