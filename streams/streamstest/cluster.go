@@ -30,6 +30,7 @@ type cluster struct {
 	random     *rand.Rand // nil without chaos
 	dir        string
 	now        int64
+	closing    bool
 	notified   chan struct{}
 
 	// These outlive a process.
@@ -83,7 +84,7 @@ func (c *cluster) start() (err error) {
 	c.stop, c.starts, c.globals, c.workers, c.marks = stop, c.starts+1, nil, nil, task.NewMarks(c.deployment)
 	env := &task.Env{
 		Deployment: c.deployment, Registry: c.options.Registry, Logger: c.logger, Globals: &flow.Globals{Views: map[int]any{}},
-		Started: c.markTime(), Starting: func() bool { return false }, Sleep: c.sleep,
+		Started: c.markTime(), Starting: func() bool { return false }, Sleep: c.sleep, Closing: func() bool { return c.closing },
 		Describe: func(_ context.Context, name string) (int32, int, error) {
 			return int32(len(c.topic(name).partitions)), c.topic(name).maxBatchBytes, nil
 		},

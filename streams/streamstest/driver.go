@@ -147,6 +147,9 @@ func (d *Driver) AdvanceEventTime(to time.Time) {
 // Records for those windows are late from then on.
 func (d *Driver) CloseWindows() {
 	d.t.Helper()
+	d.cluster.closing = true
+	defer func() { d.cluster.closing = false }()
+	d.do(func() error { return d.cluster.command(func(*worker) {}) }) // every task says what it holds before any closes
 	for _, n := range d.cluster.deployment.Nodes {
 		if n.Timed && n.Store != nil {
 			d.do(func() error { return d.cluster.command(func(w *worker) { w.task.CloseStep(n.ID) }) })

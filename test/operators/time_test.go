@@ -213,3 +213,16 @@ func TestManyWindowsOfOneKeyClose(t *testing.T) {
 		require.Equal(t, text(i)+"-"+text(i+1)+":1", value)
 	}
 }
+
+func TestCloseWhenIdleIsNotPutOffByAnotherInputOfItsTask(t *testing.T) {
+	r := start(t, 1, func(top topology) {
+		named := streams.LeftJoin(lefts.Stream(top), rights.Table(top), "named", leftOrBoth)
+		showWindows(named.Window(tenSeconds().CloseWhenIdle(5 * time.Second)).Count("count").Final())
+	})
+	r.left.At(second(1)).Send("a", "")
+	for range 6 {
+		r.Advance(time.Second)
+		r.right.Send("b", "")
+	}
+	require.Equal(t, []string{"a=0-10:1"}, r.results())
+}

@@ -195,6 +195,15 @@ func (p *Plan) Feeders(n *Node) []*Node { return p.feeders[n.ID] }
 // Clocks returns the inputs that give n its time.
 func (p *Plan) Clocks(n *Node) []*Node { return p.clocks[n.ID] }
 
+// Timekeepers returns n and the nodes in its piece that its time comes through, back to their sources.
+func (p *Plan) Timekeepers(n *Node) []*Node {
+	keepers := []*Node{n}
+	for i := 0; i < len(keepers); i++ {
+		keepers = union(keepers, p.clocks[keepers[i].ID])
+	}
+	return keepers
+}
+
 // Marked reports whether n writes a repartition topic that carries marks.
 func (p *Plan) Marked(n *Node) bool {
 	return n.Sink != nil && n.Sink.Internal && p.Nodes[n.ID+1].Store != nil // its reader is declared next

@@ -29,17 +29,26 @@ type Group struct {
 	Tasks []int32 // ascending
 }
 
-// Summarize returns the mark for some tasks' reports, by partition. Its size does not grow with the reports' variety.
+// Summarize returns the mark for some tasks' reports, by partition. Its size does not grow with the reports' variety:
+// a group has the least time of its tasks, and the furthest of the idle ones is a group by itself.
 func Summarize(reports map[int32]Report, now int64) Mark {
-	groups := [2]Group{{Report: Report{Silent, flow.Never}}, {Report: Report{Silent, flow.Never}}}
-	for _, task := range slices.Sorted(maps.Keys(reports)) {
+	tasks, furthest := slices.Sorted(maps.Keys(reports)), int32(-1)
+	for _, task := range tasks {
+		if r := reports[task]; r.Idle && (furthest < 0 || r.Time > reports[furthest].Time) {
+			furthest = task
+		}
+	}
+	groups := slices.Repeat([]Group{{Report: Report{Reading{Time: flow.Never}, flow.Never}}}, 3)
+	for _, task := range tasks {
 		r, g := reports[task], &groups[0]
-		if r.Idle {
+		if task == furthest {
+			g = &groups[2]
+		} else if r.Idle {
 			g = &groups[1]
 		}
-		g.Reading, g.Next, g.Tasks = g.Meet(r.Reading), min(g.Next, r.Next), append(g.Tasks, task)
+		g.Reading, g.Next, g.Tasks = Reading{min(g.Time, r.Time), r.Idle}, min(g.Next, r.Next), append(g.Tasks, task)
 	}
-	return Mark{Sent: now, Groups: slices.DeleteFunc(groups[:], func(g Group) bool { return len(g.Tasks) == 0 })}
+	return Mark{Sent: now, Groups: slices.DeleteFunc(groups, func(g Group) bool { return len(g.Tasks) == 0 })}
 }
 
 // Append adds the mark's encoding to dst.
@@ -115,20 +124,34 @@ func (u *Upstream) Hear(m Mark, n int32) {
 	u.marks = slices.DeleteFunc(u.marks, func(m Mark) bool { return len(m.Groups) == 0 })
 }
 
-// Report returns what all n upstream tasks promise together. One not yet heard from holds everything back. So does one
+// Senders are the tasks that write a repartition topic.
+type Senders struct {
+	Count int32
+	// Abreast means that they all take their time from the same marks. One that is idle and behind the others has only
+	// yet to hear them, and so still holds time back.
+	Abreast bool
+	// ClosesWhenIdle means that the wall clock takes each as far as it needs, so they come to rest at different times.
+	ClosesWhenIdle bool
+}
+
+// Report returns what all senders promise together. One not yet heard from holds everything back. So does one
 // last heard before trustFrom: it said that it was idle or caught up, but input may have come while nothing ran.
-func (u *Upstream) Report(n int32, trustFrom int64) Report {
-	all, heard := Report{Silent, flow.Never}, int32(0)
+func (u *Upstream) Report(from Senders, trustFrom int64) Report {
+	all, least, heard := Report{Silent, flow.Never}, int64(flow.Never), int32(0)
 	for _, m := range u.marks {
 		for _, g := range m.Groups {
 			if m.Sent < trustFrom {
 				g.Idle, g.Next = false, min(g.Next, g.Time)
 			}
 			all, heard = Report{all.Meet(g.Reading), min(all.Next, g.Next)}, heard+int32(len(g.Tasks))
+			least = min(least, g.Time)
 		}
 	}
-	if heard < n {
+	if heard < from.Count {
 		return Report{Reading{Time: flow.NoTime}, flow.NoTime}
+	}
+	if from.Abreast && (!all.Idle || !from.ClosesWhenIdle) {
+		all.Time = least
 	}
 	return all
 }

@@ -44,13 +44,30 @@ func TestUpstreamGoesByEachTasksLastMark(t *testing.T) {
 	var u Upstream
 	hear := func(reports map[int32]Report) Report {
 		u.Hear(Summarize(reports, 100), 3)
-		return u.Report(3, 100)
+		return u.Report(Senders{Count: 3}, 100)
 	}
 	require.Equal(t, active(flow.NoTime), hear(map[int32]Report{0: active(5), 1: active(7)}), "one is unheard")
 	require.Equal(t, active(5), hear(map[int32]Report{2: idle(1)}))
 	require.Equal(t, active(8), hear(map[int32]Report{0: idle(5), 1: active(8)}))
 	require.Equal(t, idle(8), hear(map[int32]Report{1: idle(8)}))
-	require.Equal(t, active(1), u.Report(3, 101), "idleness from before the start is not trusted")
+	require.Equal(t, active(1), u.Report(Senders{Count: 3}, 101), "idleness from before the start is not trusted")
+}
+
+func TestSendersAbreastWaitForOneThatIsIdle(t *testing.T) {
+	reading := func(from Senders, readings ...Reading) Reading {
+		reports := map[int32]Report{}
+		for task, r := range readings {
+			reports[int32(task)] = Report{r, flow.Never}
+		}
+		var u Upstream
+		u.Hear(Summarize(reports, 0), from.Count)
+		return u.Report(from, 0).Reading
+	}
+	abreast, closing := Senders{3, true, false}, Senders{3, true, true}
+	require.Equal(t, Reading{1, false}, reading(abreast, Reading{9, false}, Reading{5, true}, Reading{1, true}))
+	require.Equal(t, Reading{1, true}, reading(abreast, Reading{9, true}, Reading{5, true}, Reading{1, true}))
+	require.Equal(t, Reading{1, false}, reading(closing, Reading{9, false}, Reading{5, true}, Reading{1, true}))
+	require.Equal(t, Reading{9, true}, reading(closing, Reading{5, true}, Reading{9, true}, Reading{1, true}))
 }
 
 func FuzzMark(f *testing.F) {
@@ -68,6 +85,6 @@ func FuzzMark(f *testing.F) {
 		stored, _ := AppendUpstream(nil, u)
 		restored, err := DecodeUpstream(stored)
 		require.NoError(t, err)
-		require.Equal(t, u.Report(2, 0), restored.Report(2, 0))
+		require.Equal(t, u.Report(Senders{Count: 2}, 0), restored.Report(Senders{Count: 2}, 0))
 	})
 }

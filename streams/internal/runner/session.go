@@ -242,7 +242,7 @@ func (s *session) prepare(ctx context.Context) error {
 	}
 	s.env = &task.Env{
 		Deployment: d, Registry: s.Registry, Logger: s.Logger, Globals: &flow.Globals{Views: map[int]any{}},
-		Describe: s.describeTopic, Sleep: kafka.Sleep,
+		Describe: s.describeTopic, Sleep: kafka.Sleep, Closing: func() bool { return s.Drain && s.CloseWindows },
 		Started: time.Now().UnixMilli(), Starting: func() bool { return s.starting.Load() > 0 },
 	}
 	s.allowSkips(m)

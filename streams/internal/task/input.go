@@ -63,12 +63,12 @@ type input struct {
 	meta              flow.Meta
 
 	reading    progress.Reading
-	lastRecord int64 // wall time
+	lastActive int64 // wall time of the last record or change in upstream time
 
 	// A repartition topic with marks has these.
 	marks    *state.Map[struct{}, progress.Upstream]
 	upstream progress.Upstream
-	senders  int32
+	senders  progress.Senders
 	heard    progress.Report
 	promised int64 // no record is expected before this time
 
@@ -84,7 +84,7 @@ func newInput(in plan.Input, at Offset, now int64) *input {
 	return &input{
 		Input: in, at: at, stored: stored, fed: Chunk{Next: at.Next, LeaderEpoch: at.LeaderEpoch, Behind: true},
 		head:    flow.Origin{Topic: in.Topic, Partition: in.Partition},
-		reading: progress.Reading{Time: stored.Time}, lastRecord: now, promised: flow.Never,
+		reading: progress.Reading{Time: stored.Time}, lastActive: now, promised: flow.Never,
 	}
 }
 
@@ -95,7 +95,7 @@ func (in *input) open(t *Task, b *flow.Builder) (err error) {
 	}
 	codec := serde.New(progress.AppendUpstream, progress.DecodeUpstream).Codec(serde.Site{})
 	in.marks = state.NewMap(b.Cache, 1, state.Keys[struct{}]{}, codec)
-	in.senders = t.env.Widths[t.env.PieceOf(in.Node.Source.From).Index]
+	in.senders = t.env.senders(in.Node.Source.From)
 	if in.Node.Source.Sorted {
 		if in.sorter, err = openSorter(b.Cache); err != nil {
 			return err
@@ -135,7 +135,7 @@ func (in *input) unread() bool {
 // nextTime returns when the input's next record is, as far as the order of inputs goes.
 func (in *input) nextTime() int64 {
 	switch {
-	case in.hasHead && in.Node.Source.Table && in.senders > 1: // an earlier change may lie behind one from a faster sender
+	case in.hasHead && in.Node.Source.Table && in.senders.Count > 1: // an earlier change may lie behind one from a faster sender
 		return min(in.meta.Time, in.promised)
 	case in.hasHead:
 		return in.meta.Time
@@ -336,7 +336,7 @@ func (in *input) observe(now int64) bool {
 func (t *Task) process(in *input) error {
 	c := &t.c
 	c.Meta, c.Origin = in.meta, &in.head
-	in.lastRecord, t.lastActive, in.stored.Undecodable = c.Now, c.Now, 0
+	in.lastActive, in.stored.Undecodable = c.Now, 0
 	if err := in.consumed(); err != nil {
 		return err
 	}

@@ -31,6 +31,8 @@ type Env struct {
 	// Started is the wall time at which the process began to run tasks, and Starting whether some are yet to run.
 	Started  int64
 	Starting func() bool
+	// Closing reports whether CloseStep is going to be called for every step.
+	Closing func() bool
 	// Skips reports whether an operator has asked to get past a record. It may be nil.
 	Skips func(topic string, partition int32, offset int64) bool
 	// SkipsOversized is the same for what is too large for a topic under a key.
@@ -58,17 +60,16 @@ type Task struct {
 	caches  []*state.Cache
 	outputs map[string]*flow.Output
 
-	moved      bool  // some progress changed, so steps must advance
-	lastActive int64 // wall time of the last record or change in upstream time
-	trustAt    int64 // wall time from which marks older than the process count
-	letters    Letters
+	moved   bool  // some progress changed, so steps must advance
+	trustAt int64 // wall time from which marks older than the process count
+	letters Letters
 }
 
 // New builds a task's steps.
 func New(ctx context.Context, env *Env, start Start) (*Task, error) {
 	t := &Task{
 		env: env, id: start.ID, piece: env.Pieces[start.ID.Piece], notify: start.Notify, outputs: map[string]*flow.Output{},
-		lastActive: start.Now, trustAt: start.Now + distrust,
+		trustAt: start.Now + distrust,
 	}
 	t.c.Host, t.c.Ctx, t.c.Partition, t.c.Now, t.c.Entered = host{t}, ctx, start.ID.Partition, start.Now, make([]int64, len(env.Nodes), len(env.Nodes)+16) // with room to keep its cache lines to itself
 	for i, in := range env.Inputs(start.ID) {

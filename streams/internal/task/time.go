@@ -29,6 +29,7 @@ type step struct {
 	readers []*progress.Reading // of streams that read its past; unless idle, they hold its clock back
 	passed  progress.Reading
 	feeders []*input
+	keepers []*input // those that its time comes from
 
 	reported progress.Report
 }
@@ -94,9 +95,23 @@ func (t *Task) wire(steps map[*plan.Node]*step) {
 		}
 		if s := steps[n]; s != nil {
 			s.sources, readings[n] = readings[n], []*progress.Reading{&s.passed}
-			s.feeders = slices.DeleteFunc(slices.Clone(t.inputs), func(in *input) bool { return !slices.Contains(t.env.Feeders(n), in.Node) })
+			s.feeders, s.keepers = t.inputsAmong(t.env.Feeders(n)), t.inputsAmong(t.env.Timekeepers(n))
 			t.steps = append(t.steps, s)
 		}
+	}
+}
+
+func (t *Task) inputsAmong(nodes []*plan.Node) []*input {
+	return slices.DeleteFunc(slices.Clone(t.inputs), func(in *input) bool { return !slices.Contains(nodes, in.Node) })
+}
+
+// senders describes the tasks of a step that writes a repartition topic.
+func (e *Env) senders(sink *plan.Node) progress.Senders {
+	keepers := e.Timekeepers(sink)
+	return progress.Senders{
+		Count:          e.Widths[e.PieceOf(sink).Index],
+		Abreast:        !slices.ContainsFunc(keepers, func(n *plan.Node) bool { return n.Source != nil && !n.Source.Topic.Internal }),
+		ClosesWhenIdle: slices.ContainsFunc(keepers, func(n *plan.Node) bool { return n.CloseWhenIdle > 0 }),
 	}
 }
 
@@ -119,6 +134,10 @@ func (t *Task) advance() error {
 			t.followWallClock(s)
 		}
 		reading.Time = s.clock.Time
+		// Results that will come without more input must not find that time has gone on without them.
+		if reading.Idle && s.clock.Time < s.clock.Horizon && (s.node.CloseWhenIdle > 0 || t.env.Closing()) {
+			reading.Idle = false
+		}
 		if s.work != nil {
 			c.Origin, c.Step = nil, s.node.ID
 			if err := s.work.Advance(c); err != nil || c.Unfinished {
@@ -138,9 +157,16 @@ func (t *Task) followWallClock(s *step) {
 	if s.clock.Time >= s.clock.Horizon || t.behind(s) {
 		return
 	}
-	if c.Now >= t.lastActive+delay {
+	if c.Now >= s.lastActive()+delay {
 		s.clock.Time = max(s.clock.Time, min(c.Now-delay, s.clock.Horizon))
 	}
+}
+
+func (s *step) lastActive() (at int64) {
+	for _, in := range s.keepers {
+		at = max(at, in.lastActive)
+	}
+	return at
 }
 
 // behind reports whether records that will reach a step are known to exist.
@@ -155,7 +181,7 @@ func (t *Task) settle() {
 		if in.Node.Source.Topic.Internal || in.unread() {
 			continue
 		}
-		idleAt := in.lastRecord + in.Node.Source.IdleAfter.Milliseconds()
+		idleAt := in.lastActive + in.Node.Source.IdleAfter.Milliseconds()
 		if in.stored.CaughtUp() {
 			in.changed = true
 		}
@@ -168,7 +194,7 @@ func (t *Task) settle() {
 	}
 	for _, s := range t.steps {
 		if delay := s.node.CloseWhenIdle.Milliseconds(); delay > 0 && s.clock.Time < s.clock.Horizon {
-			c.WakeAt = min(c.WakeAt, max(t.lastActive+delay, c.Now+min(delay, 250)))
+			c.WakeAt = min(c.WakeAt, max(s.lastActive()+delay, c.Now+min(delay, 250)))
 		}
 	}
 	t.reviewTrust()
@@ -217,11 +243,11 @@ func (t *Task) hear(in *input, data []byte) error {
 	if err != nil {
 		return err
 	}
-	in.upstream.Hear(mark, in.senders)
+	in.upstream.Hear(mark, in.senders.Count)
 	e.Value = in.upstream
 	before := in.heard.Time
 	if t.review(in); in.heard.Time > before {
-		t.lastActive = t.c.Now
+		in.lastActive = t.c.Now
 	}
 	return nil
 }
