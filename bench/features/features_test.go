@@ -217,7 +217,13 @@ func BenchmarkFeatures(b *testing.B) {
 	atTwoSizes(b, *small, func(b *testing.B, n int) {
 		cluster, all := load(b, n), features()
 		for _, name := range slices.Sorted(maps.Keys(all)) {
-			b.Run(name, func(b *testing.B) { measure(b, n, func() { drain(b, cluster, newApp(), all[name]) }) })
+			b.Run(name, func(b *testing.B) {
+				var app string
+				measure(b, n, func() { app = newApp(); drain(b, cluster, app, all[name]) })
+				require.NoError(b, streams.ReadDeadLetters(b.Context(), streams.Config{App: app, Cluster: cluster}, func(l streams.DeadLetter) error {
+					return fmt.Errorf("%s gave up a record: %s", l.Step, l.Cause)
+				}))
+			})
 		}
 	})
 }
