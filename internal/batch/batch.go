@@ -2,12 +2,9 @@
 package batch
 
 import (
-	"bytes"
 	"encoding/binary"
 	"errors"
 	"fmt"
-	"hash/crc32"
-	"slices"
 )
 
 // HeaderSize is the length of a batch without records.
@@ -45,8 +42,7 @@ var (
 	// ErrOldFormat means a message set from before Kafka 0.11.
 	ErrOldFormat = errors.New("message formats before Kafka 0.11 are not supported")
 
-	castagnoli = crc32.MakeTable(crc32.Castagnoli)
-	be         = binary.BigEndian
+	be = binary.BigEndian
 )
 
 // A Batch is one record batch in wire format. Its getters need only the first [HeaderSize] bytes.
@@ -116,20 +112,12 @@ func (b Batch) SetMaxTime(time int64, appendTime bool) {
 // Seal writes the batch's length and CRC.
 func (b Batch) Seal() {
 	be.PutUint32(b[atLength:], uint32(len(b)-atLeaderEpoch))
-	be.PutUint32(b[atCRC:], crc32.Checksum(b[atAttributes:], castagnoli))
+	be.PutUint32(b[atCRC:], checksum(b[atAttributes:]))
 }
 
 // Verify checks the CRC.
 func (b Batch) Verify() error {
-	// The CRC reads three places at once, which defeats the processor's prefetching: a batch fresh from a disk or a
-	// socket is checked twice as fast if each piece is first read in order. The pieces are whole rounds of the CRC.
-	const pieceBytes = 4 * 3 * 1344
-	var sum uint32
-	for piece := range slices.Chunk(b[atAttributes:], pieceBytes) {
-		bytes.Count(piece, []byte{0})
-		sum = crc32.Update(sum, castagnoli, piece)
-	}
-	if sum != be.Uint32(b[atCRC:]) {
+	if checksum(b[atAttributes:]) != be.Uint32(b[atCRC:]) {
 		return fmt.Errorf("%w: its CRC does not match", ErrCorrupt)
 	}
 	return nil

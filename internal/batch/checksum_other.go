@@ -1,0 +1,5 @@
+//go:build !amd64
+
+package batch
+
+func checksum(data []byte) uint32 { return checksumInPieces(data) }
