@@ -1,10 +1,12 @@
 package broker
 
 import (
+	"bytes"
 	"fmt"
 	"math/rand/v2"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -238,4 +240,37 @@ func TestAnyOffsetLimitAndTimeFindsTheRightBatches(t *testing.T) {
 			require.EqualValues(t, want, f.list(topic, time, false).Offset)
 		}
 	})
+}
+
+// Large reads pass through buffers that the broker lends and takes back, while other clients use the same ones.
+func TestClientsOfEveryHabitReadABacklogIntact(t *testing.T) {
+	t.Parallel()
+	b, err := Start(Config{Dir: t.TempDir(), CacheBytes: 1})
+	require.NoError(t, err)
+	t.Cleanup(func() { require.NoError(t, b.Close()) })
+	c, random := dial(t, b.Addr()), rand.NewChaCha8([32]byte{})
+	topic, batches := c.newTopic(1), make([]batch.Batch, sized(40, 16))
+	for i := range batches {
+		var builder batch.Builder
+		value := make([]byte, 550_000+10_007*i) // one to a reply
+		_, _ = random.Read(value)
+		builder.Add(0, nil, value, nil)
+		batches[i] = builder.Finish(nil, batch.None)
+		batches[i].SetBaseOffset(c.produce(topic, batches[i]))
+		batches[i].SetLeaderEpoch(0)
+	}
+	for name, ahead := range map[string]int{"in turn": 0, "in turn too": 0, "one ahead": 1, "far ahead": 10} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			c := dial(t, b.Addr())
+			var replies []func() kmsg.Response
+			for i, want := range batches {
+				for len(replies) < min(i+1+ahead, len(batches)) {
+					replies = append(replies, c.park(fetchRequest(topic, int64(len(replies)), false)))
+					time.Sleep(time.Duration(ahead) * time.Millisecond) // for the reply to be written, and wait unread
+				}
+				require.True(t, bytes.Equal(want, fetched(replies[i]()).RecordBatches), "batch %d", i)
+			}
+		})
+	}
 }

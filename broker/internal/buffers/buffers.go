@@ -2,6 +2,7 @@
 package buffers
 
 import (
+	"io"
 	"math/bits"
 	"sync"
 )
@@ -18,6 +19,15 @@ var pools [bits.UintSize * stepsPerPower]sync.Pool
 type Buffer struct {
 	Bytes []byte
 	pool  *sync.Pool
+
+	arena     *Arena
+	firstUnit int
+}
+
+// A Sink is a writer that can also take data with the buffer that it lies in, which it then releases.
+type Sink interface {
+	io.Writer
+	Give(data []byte, buffer *Buffer) error
 }
 
 // Get returns a buffer of n bytes. It wastes a quarter at most.
@@ -32,12 +42,14 @@ func Get(n int) *Buffer {
 		b.Bytes = b.Bytes[:n]
 		return b
 	}
-	return &Buffer{make([]byte, n, (last>>shift+1)<<shift), pool}
+	return &Buffer{Bytes: make([]byte, n, (last>>shift+1)<<shift), pool: pool}
 }
 
 // Release gives the buffer back.
 func (b *Buffer) Release() {
-	if b.pool != nil {
+	if b.arena != nil {
+		b.arena.put(b)
+	} else if b.pool != nil {
 		b.pool.Put(b)
 	}
 }

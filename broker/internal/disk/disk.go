@@ -33,9 +33,10 @@ func SyncFailure(err error) error {
 type FS interface {
 	// Open opens a file for reading and writing. With create, a missing file is made.
 	Open(name string, create bool) (File, error)
-	// ReadUncached reads past the page cache, or fails where the system cannot; it may read less. The position, the
-	// length and the address of data are multiples of Alignment.
-	ReadUncached(name string, data []byte, position int64) (int, error)
+	// StartUncached begins to read past the page cache, or fails where the system cannot. The system has data until wait,
+	// which is called once, returns how much was read. The position, the length and the address of data are multiples
+	// of Alignment.
+	StartUncached(name string, data []byte, position int64) (wait func() (int, error), err error)
 	Remove(name string) error
 	Rename(from, to string) error
 	List() ([]string, error)
@@ -114,8 +115,8 @@ func (d *Dir) Open(name string, create bool) (File, error) {
 	return file{f}, nil
 }
 
-func (d *Dir) ReadUncached(name string, data []byte, position int64) (int, error) {
-	return readUncached(d.join(name), data, position)
+func (d *Dir) StartUncached(name string, data []byte, position int64) (func() (int, error), error) {
+	return startUncached(d.join(name), data, position)
 }
 
 func (d *Dir) List() ([]string, error) {

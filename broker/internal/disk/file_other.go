@@ -11,4 +11,6 @@ func syncData(f *os.File) error { return f.Sync() }
 
 func uncache(*os.File, int64, int64) {}
 
-func readUncached(string, []byte, int64) (int, error) { return 0, errors.ErrUnsupported }
+func startUncached(string, []byte, int64) (func() (int, error), error) {
+	return nil, errors.ErrUnsupported
+}

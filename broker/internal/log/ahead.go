@@ -2,19 +2,56 @@ package log
 
 import (
 	"sync"
+
+	"github.com/millrace-io/millrace/broker/internal/buffers"
+	"github.com/millrace-io/millrace/broker/internal/disk"
 )
 
 const (
-	maxAheadBytes    = 16 << 20
+	maxAheadBytes    = buffers.ArenaBytes / 2 // the rest is for what has been sent
 	maxOneAheadBytes = 4 << 20
 )
 
-// A readAhead reads and checks what a lagging consumer will ask for next, while that is busy with its last reply.
+// A diskRead is under way, past the page cache. It must be finished.
+type diskRead struct {
+	chunk
+	wait   func() (int, error)
+	needed int
+	stale  bool // it was read ahead before the last expire
+}
+
+// startRead returns nil if the page cache is the better way, or the only one.
+func (v *view) startRead(from, to int64) *diskRead {
+	f := v.segment.file
+	// The last unit of a file is never dropped from the cache.
+	if to-from < largeReadBytes || to > v.written/cacheUnitBytes*cacheUnitBytes || !f.owner.cache.bypasses(f, from) {
+		return nil
+	}
+	start, end := from&^(disk.Alignment-1), (to+disk.Alignment-1)&^(disk.Alignment-1)
+	buffer := v.partition.log.arena.Get(int(end - start)) // one this large is on a page boundary, also in Go's heap
+	wait, err := f.owner.dir.StartUncached(f.name, buffer.Bytes, start)
+	if err != nil {
+		buffer.Release()
+		return nil
+	}
+	return &diskRead{chunk: chunk{buffer.Bytes[from-start : to-start], buffer}, wait: wait, needed: int(to - start)}
+}
+
+// finish reports whether the chunk was read. If not it is released, and a read through the cache will find out why.
+func (r *diskRead) finish() bool {
+	n, err := r.wait()
+	if err != nil || n < r.needed {
+		r.release()
+		return false
+	}
+	return true
+}
+
+// A readAhead has the disk read what a lagging consumer will ask for next, while that is busy with its last reply.
 type readAhead struct {
 	mu    sync.Mutex
-	reads map[place]*pendingRead
-	bytes int // in reads, and taken but not finished
-	wg    sync.WaitGroup
+	reads map[place]*diskRead
+	bytes int // in reads, being started, or taken and not yet freed
 }
 
 type place struct {
@@ -22,76 +59,79 @@ type place struct {
 	position int64
 }
 
-type pendingRead struct {
-	size  int
-	stale bool // it was there at the last expire
-	done  chan struct{}
-	chunk chunk // empty if the read failed, which the consumer will find out for itself
-}
-
 // start begins to read what follows a span, if there is room.
 func (r *readAhead) start(after *Span) {
 	v := after.view
-	next := Span{view: v, from: after.to, base: after.next, to: v.index.size}
+	next := Span{view: v, from: after.to, to: v.index.size}
 	if next.from >= next.to {
 		return
 	}
 	next.to = next.chunkEnd(next.from, int64(min(after.maxBytes, maxOneAheadBytes)))
-	at, read := place{v.segment.file, next.from}, &pendingRead{size: next.Len(), done: make(chan struct{})}
-	r.mu.Lock()
-	defer r.mu.Unlock()
+	at := place{v.segment.file, next.from}
 	// A chunk must end at an index entry, for the next to start there.
-	if next.to == v.index.size && !v.closed || r.reads[at] != nil || r.bytes+read.size > maxAheadBytes {
+	if next.to == v.index.size && !v.closed || !r.reserve(at, next.Len()) {
 		return
 	}
-	if r.reads == nil {
-		r.reads = map[place]*pendingRead{}
+	read := v.startRead(next.from, next.to)
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.reads[at] = read; read == nil {
+		delete(r.reads, at)
+		r.bytes -= next.Len()
 	}
-	r.reads[at], r.bytes = read, r.bytes+read.size
-	at.file.hold()
-	r.wg.Go(func() {
-		defer next.Release()
-		defer close(read.done)
-		read.chunk, _ = next.load(next.from, next.to)
-	})
 }
 
-// take returns the start of a span, if that has been read ahead. The caller passes it to finish.
-func (r *readAhead) take(s *Span) (chunk, bool) {
+// reserve marks a place with nil, as starting a read takes too long to hold the lock.
+func (r *readAhead) reserve(at place, size int) bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if _, taken := r.reads[at]; taken || r.bytes+size > maxAheadBytes {
+		return false
+	}
+	r.reads[at], r.bytes = nil, r.bytes+size
+	return true
+}
+
+// take returns the read that begins where a span does, or nil. The caller passes it to free when done.
+func (r *readAhead) take(s *Span) *diskRead {
 	at := place{s.view.segment.file, s.from}
 	r.mu.Lock()
+	defer r.mu.Unlock()
 	read := r.reads[at]
-	delete(r.reads, at)
-	r.mu.Unlock()
-	if read == nil {
-		return chunk{}, false
+	if read != nil {
+		delete(r.reads, at)
 	}
-	if <-read.done; read.chunk.data == nil {
-		r.free(read.size)
-	}
-	return read.chunk, read.chunk.data != nil
+	return read
 }
 
-func (r *readAhead) finish(c chunk) {
-	r.free(len(c.data))
-	c.release()
-}
-
-func (r *readAhead) free(size int) {
+func (r *readAhead) free(read *diskRead) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.bytes -= size
+	r.bytes -= len(read.data)
 }
 
-// expire leaves to the collector what nobody has come for since the last call.
+// expire releases what nobody has come for since the last call.
 func (r *readAhead) expire() {
+	var unwanted []*diskRead
 	r.mu.Lock()
-	defer r.mu.Unlock()
 	for at, read := range r.reads {
-		if read.stale {
+		if read == nil {
+			continue
+		} else if read.stale {
+			unwanted = append(unwanted, read)
 			delete(r.reads, at)
-			r.bytes -= read.size
 		}
 		read.stale = true
 	}
+	r.mu.Unlock()
+	for _, read := range unwanted {
+		if r.free(read); read.finish() {
+			read.release()
+		}
+	}
+}
+
+func (r *readAhead) close() {
+	r.expire()
+	r.expire()
 }

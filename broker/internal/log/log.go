@@ -14,6 +14,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/millrace-io/millrace/broker/internal/buffers"
 	"github.com/millrace-io/millrace/broker/internal/codec"
 	"github.com/millrace-io/millrace/broker/internal/disk"
 	"github.com/millrace-io/millrace/broker/internal/store"
@@ -40,8 +41,9 @@ type Log struct {
 	appendedAtExpire int64
 
 	appendedBytes atomic.Int64
-	lentBytes     atomic.Int64 // in buffers that wait for a client to read
+	waitingBytes  atomic.Int64 // in buffers that wait for a client to read
 	ahead         readAhead
+	arena         buffers.Arena // for large reads
 	verifying     sync.Mutex
 
 	putTopic        func(*topicEntry)
@@ -57,6 +59,7 @@ func New(s *store.Store, dir disk.FS, cacheBytes int64, logger *slog.Logger, now
 	l := &Log{
 		store: s, files: &files{dir: dir, logger: logger, cache: pageCache{limit: cacheBytes}}, logger: logger, now: now,
 		byName: map[string]*Topic{}, byID: map[[16]byte]*Topic{}, unsaved: map[*segment]*Partition{},
+		ahead: readAhead{reads: map[place]*diskRead{}},
 	}
 	l.putTopic = store.Define(s, store.PutTopic, (*topicEntry).code, l.applyTopic)
 	l.deleteTopic = store.Define(s, store.DeleteTopic, func(id *[16]byte, c *codec.Coder) { c.ID(id) }, l.applyDeletion)
@@ -160,6 +163,7 @@ func (l *Log) drop(s *segment) {
 
 // Close follows the store's.
 func (l *Log) Close() {
-	l.ahead.wg.Wait()
+	l.ahead.close()
+	l.arena.Close()
 	l.files.close()
 }

@@ -30,6 +30,9 @@ type Span struct {
 
 func (s *Span) Len() int { return int(s.to - s.from) }
 
+// NextOffset follows the last batch.
+func (s *Span) NextOffset() int64 { return s.next }
+
 func (s *Span) Release() {
 	if s.view != nil {
 		s.view.release()

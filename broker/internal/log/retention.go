@@ -56,6 +56,7 @@ func (p *Partition) applyTrim(start int64) {
 func (l *Log) Expire() error {
 	const partitionsPerUpdate = 1000
 	l.ahead.expire()
+	l.arena.Expire()
 	for _, t := range l.Topics() {
 		for partitions := range slices.Chunk(t.Partitions, partitionsPerUpdate) {
 			l.store.Update(func() {

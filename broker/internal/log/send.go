@@ -5,7 +5,6 @@ import (
 	"io"
 
 	"github.com/millrace-io/millrace/broker/internal/buffers"
-	"github.com/millrace-io/millrace/broker/internal/disk"
 	"github.com/millrace-io/millrace/internal/batch"
 )
 
@@ -14,11 +13,11 @@ const (
 	// A read this large is worth making ahead of time, and past the page cache.
 	largeReadBytes = 128 << 10
 	// Once slow clients hold this much in chunks, further ones are sent in pieces, at the cost of a second read.
-	maxLentBytes = 16 << 20
-	pieceBytes   = 16 << 10
+	maxWaitingBytes = 16 << 20
+	pieceBytes      = 16 << 10
 )
 
-// A chunk is whole batches that have passed their checks.
+// A chunk is whole batches.
 type chunk struct {
 	data   []byte
 	buffer *buffers.Buffer // nil if data is part of a tail
@@ -44,8 +43,9 @@ func (s *Span) chunkEnd(from, size int64) int64 {
 	return min(end, s.to)
 }
 
-// load reads from the span's start, or from an index entry, to a batch boundary.
-func (s *Span) load(from, to int64) (chunk, error) {
+// load reads and checks from the span's start, or from an index entry, to a batch boundary. It finishes read, which may
+// be nil.
+func (s *Span) load(from, to int64, read *diskRead) (c chunk, err error) {
 	v := s.view
 	if from >= v.written {
 		return chunk{data: v.tail[from-v.written : to-v.written]}, nil
@@ -54,7 +54,14 @@ func (s *Span) load(from, to int64) (chunk, error) {
 	if from != s.from {
 		next = v.index.entries[v.index.last(func(e indexEntry) bool { return e.position <= from })].offset
 	}
-	c, err := v.read(from, to)
+	if read == nil {
+		read = v.startRead(from, to)
+	}
+	if read != nil && read.finish() {
+		c = chunk{read.data[:to-from], read.buffer}
+	} else {
+		c, err = v.readCached(from, to)
+	}
 	if err != nil {
 		err = v.fault(from, true, err)
 	} else if err = v.verify(c.data, from, next); err == nil {
@@ -64,16 +71,11 @@ func (s *Span) load(from, to int64) (chunk, error) {
 	return chunk{}, err
 }
 
-func (v *view) read(from, to int64) (c chunk, err error) {
-	f := v.segment.file
-	c.buffer = buffers.Get(int(to-from) + 2*disk.Alignment) // Go puts one this large on a page boundary
-	// The last unit of a file is never dropped from the cache.
-	if to-from >= largeReadBytes && to <= v.written/cacheUnitBytes*cacheUnitBytes && f.owner.cache.bypasses(f, from) {
-		start, end := from&^(disk.Alignment-1), (to+disk.Alignment-1)&^(disk.Alignment-1)
-		if n, err := f.owner.dir.ReadUncached(f.name, c.buffer.Bytes[:end-start], start); err == nil && int64(n) >= to-start {
-			c.data = c.buffer.Bytes[from-start : to-start]
-			return c, nil
-		}
+func (v *view) readCached(from, to int64) (c chunk, err error) {
+	if size := int(to - from); size >= largeReadBytes {
+		c.buffer = v.partition.log.arena.Get(size)
+	} else {
+		c.buffer = buffers.Get(size)
 	}
 	c.data, err = v.bytes(c.buffer.Bytes, from, to)
 	return c, err
@@ -98,17 +100,17 @@ func (v *view) verify(data []byte, from, next int64) error {
 }
 
 // Send writes the span's batches, checking each before any of it is written.
-func (s *Span) Send(w io.Writer) error {
+func (s *Span) Send(w buffers.Sink) error {
 	from, ahead := s.from, &s.view.partition.log.ahead
 	if s.More && s.Len() >= largeReadBytes {
 		ahead.start(s)
 	}
-	if c, ok := ahead.take(s); ok {
-		n, err := w.Write(c.data[:min(len(c.data), s.Len())])
-		if ahead.finish(c); err != nil {
+	if read := ahead.take(s); read != nil {
+		from = min(s.from+int64(len(read.data)), s.to)
+		err := s.sendWhole(w, s.from, from, read)
+		if ahead.free(read); err != nil {
 			return err
 		}
-		from += int64(n)
 	}
 	for from < s.to {
 		to := s.chunkEnd(from, chunkBytes)
@@ -120,25 +122,31 @@ func (s *Span) Send(w io.Writer) error {
 	return nil
 }
 
-func (s *Span) sendChunk(w io.Writer, from, to int64) error {
+func (s *Span) sendChunk(w buffers.Sink, from, to int64) error {
 	l := s.view.partition.log
-	if l.lentBytes.Add(to-from) > maxLentBytes && to-from > pieceBytes {
-		l.lentBytes.Add(from - to)
+	if l.waitingBytes.Add(to-from) > maxWaitingBytes && to-from > pieceBytes {
+		l.waitingBytes.Add(from - to)
 		return s.sendPieces(w, from, to)
 	}
-	defer l.lentBytes.Add(from - to)
-	c, err := s.load(from, to)
-	if err == nil {
-		_, err = w.Write(c.data)
+	defer l.waitingBytes.Add(from - to)
+	return s.sendWhole(w, from, to, nil)
+}
+
+func (s *Span) sendWhole(w buffers.Sink, from, to int64, read *diskRead) error {
+	c, err := s.load(from, to, read)
+	if err != nil {
+		return err
+	} else if c.buffer != nil {
+		return w.Give(c.data, c.buffer)
 	}
-	c.release()
+	_, err = w.Write(c.data)
 	return err
 }
 
 func (s *Span) sendPieces(w io.Writer, from, to int64) error {
 	l := s.view.partition.log
 	l.verifying.Lock()
-	c, err := s.load(from, to)
+	c, err := s.load(from, to, nil)
 	c.release()
 	l.verifying.Unlock()
 	buffer := buffers.Get(pieceBytes)
@@ -156,7 +164,7 @@ func (s *Span) sendPieces(w io.Writer, from, to int64) error {
 func (s *Span) each(visit func(batch.Batch) error) error {
 	for from, size := s.from, int64(indexIntervalBytes); from < s.to; size = min(4*size, chunkBytes) { // a search often ends early
 		to := s.chunkEnd(from, size)
-		c, err := s.load(from, to)
+		c, err := s.load(from, to, nil)
 		for data := c.data; len(data) > 0 && err == nil; {
 			length := batch.Batch(data).Size()
 			err, data = visit(data[:length]), data[length:]

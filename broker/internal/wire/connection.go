@@ -26,6 +26,7 @@ type connection struct {
 	in      *bufio.Reader
 	session Session
 	turns   chan turn
+	loans   loans
 	handled sync.WaitGroup // the request other than Produce that is in turns, if any
 }
 
@@ -42,6 +43,11 @@ func (s *Server) serve(parent context.Context, socket net.Conn) {
 		Server: s, socket: socket, in: bufio.NewReaderSize(socket, 4096),
 		session: s.NewSession(socket.LocalAddr(), socket.RemoteAddr()), turns: make(chan turn, maxInFlight),
 	}
+	if tcp, ok := socket.(*net.TCPConn); ok && tcp.RemoteAddr().(*net.TCPAddr).IP.IsLoopback() {
+		unpace(tcp)
+		c.loans.socket = tcp
+	}
+	defer c.loans.close()
 	var wg sync.WaitGroup
 	wg.Go(c.reply)
 	err := c.read(ctx)
@@ -81,8 +87,11 @@ func (c *connection) read(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		c.handled.Wait()
 		size, key := int(int32(binary.BigEndian.Uint32(start))), kmsg.Key(binary.BigEndian.Uint16(start[4:]))
+		if key == kmsg.Fetch {
+			c.loans.fetchArrives()
+		}
+		c.handled.Wait()
 		limit := MaxRequestBytes
 		if !c.session.LoggedIn() {
 			limit = smallRequestBytes
@@ -165,6 +174,10 @@ func (c *connection) takeRequest(ctx context.Context, key kmsg.Key, size int) (t
 	c.handled.Add(1)
 	return turn{correlationID, func() (Reply, error) {
 		defer c.handled.Done()
+		if fetch, ok := req.(*kmsg.FetchRequest); ok {
+			c.loans.settle(fetch)
+			defer c.loans.fetchAnswered()
+		}
 		return c.session.Handle(ctx, clientID, req)
 	}}, nil
 }
@@ -230,10 +243,7 @@ func (c *connection) write(correlationID int32, reply Reply) error {
 	}()
 	frame := kbin.AppendInt32(append(out.AvailableBuffer(), 0, 0, 0, 0), correlationID)
 	if reply.Fetch != nil {
-		if err := reply.Fetch.send(out, frame); err != nil {
-			return err
-		}
-		return out.Flush()
+		return reply.Fetch.send(out, frame, &c.loans)
 	}
 	// A client cannot know the version of an ApiVersions reply before it reads it, so that header never has tags.
 	if reply.Response.IsFlexible() && kmsg.Key(reply.Response.Key()) != kmsg.ApiVersions {

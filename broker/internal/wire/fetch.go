@@ -1,8 +1,8 @@
 package wire
 
 import (
+	"bufio"
 	"encoding/binary"
-	"io"
 
 	"github.com/twmb/franz-go/pkg/kbin"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -15,12 +15,14 @@ type FetchReply struct {
 	data        []byte
 	holes       []hole
 	recordBytes int
+	topic       cursor
 	partitions  int // still to come in this topic
 }
 
 type hole struct {
 	at      int
 	records Records
+	next    cursor
 }
 
 // NewFetchReply starts a reply that declines a fetch session.
@@ -61,6 +63,7 @@ func (f *FetchReply) Topic(name string, id [16]byte, partitions int) {
 	default:
 		f.data = kbin.AppendString(f.data, name)
 	}
+	f.topic = cursor{topic: name, topicID: id}
 	f.length(partitions)
 	if f.partitions = partitions; partitions == 0 {
 		f.endStruct()
@@ -83,7 +86,7 @@ func (f *FetchReply) Partition(p *kmsg.FetchResponseTopicPartition, records Reco
 		f.data = kbin.AppendInt32(f.data, -1) // no preferred replica
 	}
 	if f.length(records.Len()); records.Len() > 0 {
-		f.holes = append(f.holes, hole{len(f.data), records})
+		f.holes = append(f.holes, hole{len(f.data), records, cursor{f.topic.topic, f.topic.topicID, p.Partition, records.NextOffset()}})
 		f.recordBytes += records.Len()
 	}
 	f.endStruct()
@@ -93,7 +96,8 @@ func (f *FetchReply) Partition(p *kmsg.FetchResponseTopicPartition, records Reco
 }
 
 // send writes the reply after header, whose first four bytes are for the length.
-func (f *FetchReply) send(w io.Writer, header []byte) error {
+func (f *FetchReply) send(w *bufio.Writer, header []byte, loans *loans) error {
+	defer loans.pipe.close()
 	f.endStruct()
 	binary.BigEndian.PutUint32(header, uint32(len(header)-4+len(f.data)+f.recordBytes))
 	if _, err := w.Write(header); err != nil {
@@ -104,13 +108,13 @@ func (f *FetchReply) send(w io.Writer, header []byte) error {
 		if _, err := w.Write(f.data[sent:h.at]); err != nil {
 			return err
 		}
-		if err := h.records.Send(w); err != nil {
+		if err := h.records.Send(lender{w, loans, h.next}); err != nil {
 			return err
 		}
 		sent = h.at
 	}
-	_, err := w.Write(f.data[sent:])
-	return err
+	_, _ = w.Write(f.data[sent:]) // Flush returns the error
+	return w.Flush()
 }
 
 func (f *FetchReply) release() {

@@ -5,7 +5,6 @@ package wire
 import (
 	"context"
 	"errors"
-	"io"
 	"log/slog"
 	"net"
 	"sync"
@@ -14,6 +13,8 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 	"golang.org/x/sync/semaphore"
+
+	"github.com/millrace-io/millrace/broker/internal/buffers"
 )
 
 const (
@@ -57,7 +58,9 @@ type Reply struct {
 // Records are batches that a reply sends without holding them in memory.
 type Records interface {
 	Len() int
-	Send(io.Writer) error
+	// NextOffset is what a client that has read them asks for.
+	NextOffset() int64
+	Send(buffers.Sink) error
 	Release()
 }
 

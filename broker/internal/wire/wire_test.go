@@ -1,22 +1,25 @@
 package wire
 
 import (
+	"bufio"
 	"bytes"
-	"io"
 	"math/rand/v2"
 	"testing"
 
 	"github.com/stretchr/testify/require"
 	"github.com/twmb/franz-go/pkg/kbin"
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/millrace-io/millrace/broker/internal/buffers"
 )
 
 type inMemory []byte
 
-func (r inMemory) Len() int { return len(r) }
-func (r inMemory) Release() {}
+func (r inMemory) Len() int          { return len(r) }
+func (r inMemory) NextOffset() int64 { return 0 }
+func (r inMemory) Release()          {}
 
-func (r inMemory) Send(w io.Writer) error {
+func (r inMemory) Send(w buffers.Sink) error {
 	_, err := w.Write(r)
 	return err
 }
@@ -47,7 +50,7 @@ func FuzzFetchReplyEqualsKmsgs(f *testing.F) {
 			}
 		}
 		var got bytes.Buffer
-		require.NoError(t, reply.send(&got, make([]byte, 4)))
+		require.NoError(t, reply.send(bufio.NewWriter(&got), make([]byte, 4), new(loans)))
 		var tags []byte
 		if want.IsFlexible() {
 			tags = []byte{0}

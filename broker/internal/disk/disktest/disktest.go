@@ -205,15 +205,15 @@ func (d *FS) Open(name string, create bool) (disk.File, error) {
 	return file{d, d.state.names[name]}, nil
 }
 
-func (d *FS) ReadUncached(name string, data []byte, position int64) (int, error) {
+func (d *FS) StartUncached(name string, data []byte, position int64) (func() (int, error), error) {
 	f, err := d.Open(name, false)
 	if err != nil {
-		return 0, err
+		return nil, err
 	}
 	if position%disk.Alignment != 0 || len(data)%disk.Alignment != 0 {
 		panic("an uncached read is not aligned")
 	}
-	return f.ReadAt(data, position)
+	return func() (int, error) { return f.ReadAt(data, position) }, nil
 }
 
 func (d *FS) rename(r rename) {
