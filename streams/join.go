@@ -127,6 +127,7 @@ func joinStreams[K comparable, L, R, O any](left Stream[K, L], right Stream[K, R
 	keys, bounds := keysOf[K](g), operator.Bounds{Before: spec.reach.before.Milliseconds(), After: spec.reach.after.Milliseconds(), Grace: spec.grace.Milliseconds()}
 	n := stateful[K](kind, name, "", storedAs(l.values), storedAs(r.values))
 	n.Joins, n.Ordered, n.Timed, n.CloseWhenIdle = true, true, true, spec.closeWhenIdle
+	n.Defers = join.Left != nil || join.Right != nil
 	return Stream[K, O]{e: meet[K, L, R, O](l, r, n, func(b *flow.Builder) (flow.Emit[K, L], flow.Emit[K, R]) {
 		return operator.JoinStreams(b, keys, l.values, r.values, bounds, join)
 	})}

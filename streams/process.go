@@ -77,7 +77,7 @@ type Processed[K comparable, S, R any] struct {
 func Process[K comparable, V, S, R any](s Stream[K, V], name string, processor Processor[K, V, S, R]) Processed[K, S, R] {
 	storage := newStorage[K](s.e.g, serde.For[S]())
 	n := stateful[K]("Process", name, "", storedAs(operator.Deferred(&storage.Values)))
-	n.Timed, n.Ordered, n.Serial = true, true, true
+	n.Timed, n.Defers, n.Ordered, n.Serial = true, true, true, true
 	e := follow[K, V, R](placed(s.e, name, nil), n, func(b *flow.Builder) flow.Emit[K, V] {
 		k := &Keyed[K, S, R]{}
 		k.p = operator.NewProcess[K, S, R](b, *storage, func(t operator.Timer, wall bool) error {

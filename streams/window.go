@@ -145,7 +145,10 @@ func (w Windows[K, A]) WithSerde(values serde.Serde[A]) Windows[K, A] {
 }
 
 // Final returns each window's result once, when it closes. Its time is the window's last instant.
-func (w Windows[K, A]) Final() Stream[K, A] { return Stream[K, A]{e: w.e} }
+func (w Windows[K, A]) Final() Stream[K, A] {
+	w.e.node.Defers = true
+	return Stream[K, A]{e: w.e}
+}
 
 func (w Windows[K, A]) changes() edge[K, flow.Change[A]] {
 	return edge[K, flow.Change[A]]{g: w.e.g, node: w.e.node, lane: operator.UpdateLane, place: w.e.place}

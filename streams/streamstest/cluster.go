@@ -4,8 +4,10 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"maps"
 	"math"
 	"math/rand/v2"
+	"slices"
 	"strconv"
 	"time"
 
@@ -191,10 +193,29 @@ func (c *cluster) round() (busy, calling bool, err error) {
 		}
 		calling = calling || w.status.Calls > 0
 	}
+	if !busy || c.sometimes(2) {
+		busy = c.sharePaces() || busy
+	}
 	if !c.marks.Due() || c.sometimes(2) {
 		return busy || c.marks.Due(), calling, nil
 	}
 	return true, calling, c.write(c.marks.Take(c.markTime()))
+}
+
+// sharePaces reports whether any task got news.
+func (c *cluster) sharePaces() (news bool) {
+	if !slices.ContainsFunc(c.workers, func(w *worker) bool { return w.status.WantsPaces }) {
+		return false
+	}
+	paces := task.ReadPaces(c.deployment, func(topic string, partition int32) string { return c.topic(topic).partitions[partition].metadata })
+	for _, w := range c.workers {
+		if w.status.WantsPaces && !maps.Equal(w.paces, paces) {
+			w.paces, news = paces, true
+			w.task.Pace(paces)
+			w.awake.Store(true)
+		}
+	}
+	return news
 }
 
 func (c *cluster) write(writes []task.Write) error {

@@ -13,8 +13,9 @@ type topicLog struct {
 }
 
 type partitionLog struct {
-	records []batch.Record
-	stalled bool
+	records  []batch.Record
+	stalled  bool
+	metadata string // committed with its reader's offset
 }
 
 type storedRecord struct {

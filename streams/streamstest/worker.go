@@ -22,6 +22,7 @@ type worker struct {
 	task   *task.Task
 	inputs []*cursor
 	status task.Status
+	paces  task.Paces
 	sealed []*task.Epoch // not yet committed
 	awake  atomic.Bool
 }
@@ -144,6 +145,9 @@ func (w *worker) commit() error {
 		}
 		c.offsets[w.id] = e.Offsets
 		c.marks.Note(e)
+		for i, o := range e.Offsets {
+			w.inputs[i].log.metadata = o.Metadata
+		}
 	}
 	if err := c.write(c.marks.Trail(c.markTime(), func(topic string, partition int32) int64 { return c.topic(topic).partitions[partition].end() })); err != nil {
 		return err

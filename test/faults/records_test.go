@@ -2,7 +2,6 @@ package faults
 
 import (
 	"errors"
-	"fmt"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -249,20 +248,4 @@ func TestAJoinInputUnderAnotherHashStops(t *testing.T) {
 	err := s.drain(lookingUp())
 	require.ErrorContains(t, err, "call Repartition")
 	require.NotContains(t, err.Error(), "app skip")
-}
-
-func TestAClosingDrainMakesNoResultLateForTheNextWindow(t *testing.T) {
-	s := newSite(t)
-	s.config.Partitions = 2
-	s.create("in", 2)
-	for i := range 20 { // one key for each minute, so one partition ends before the other
-		r := &kgo.Record{Topic: "in", Key: fmt.Append(nil, i), Value: []byte{}, Timestamp: time.Unix(int64(60*(i+1)), 0)}
-		require.NoError(t, s.client.ProduceSync(t.Context(), r).FirstErr())
-	}
-	top, tenSeconds := streams.NewTopology(), streams.Tumbling(10*time.Second).Grace(0)
-	each := in.Stream(top).Window(tenSeconds).Count("each").Final()
-	streams.KeyBy(each, func(int64) string { return "all" }).Window(tenSeconds).Count("all").Final().To(counts)
-	require.NoError(t, s.drain(top, func(c *streams.Config) { c.CloseWindows = true }))
-	require.Empty(t, s.letters())
-	require.Len(t, s.read("counts"), 20)
 }

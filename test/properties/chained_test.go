@@ -80,3 +80,21 @@ func TestChainedWindowsGoOnAfterSilence(t *testing.T) {
 		w.requireChained()
 	})
 }
+
+// Keys come and go, so partitions fall silent with windows open while the others go on, and wake again.
+func TestChainedWindowsGoOnPastSilentPartitions(t *testing.T) {
+	forEachSeed(t, func(w *world) {
+		w.chain(lefts.Stream(w.top), chainedWindows())
+		w.d = streamstest.NewWith(w.T, w.top, streamstest.Options{Partitions: w.partitions, Chaos: w.seed})
+		for burst := range slices.Chunk(w.events, 5) {
+			w.d.Together(func() {
+				key := w.anyKey()
+				for _, e := range burst {
+					streamstest.Open(w.d, lefts).At(time.UnixMilli(e.At)).Send(key, e)
+				}
+			})
+			w.d.Advance(2 * time.Minute)
+		}
+		w.requireChained()
+	})
+}

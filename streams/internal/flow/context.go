@@ -40,6 +40,12 @@ type Step interface {
 	Passes(t int64) int64
 }
 
+// A Recurring step may have work that is due past its clock's horizon.
+type Recurring interface {
+	// NextDue returns the time of its next work, or Never.
+	NextDue() (int64, error)
+}
+
 // A Clock is a step's event time. The task moves it and stores it.
 type Clock struct {
 	Time int64

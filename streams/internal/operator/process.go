@@ -170,6 +170,9 @@ func (p *Process[K, S, R]) Advance(c *flow.Context) error {
 	})
 }
 
+// NextDue counts the timers that other timers have set.
+func (p *Process[K, S, R]) NextDue() (int64, error) { return p.timers[0].byTime.NextWake() }
+
 func (p *Process[K, S, R]) fire(c *flow.Context, wall bool, now int64) error {
 	for !c.Yield() {
 		encoded, t, err := p.timers[number(wall)].due(now)

@@ -41,6 +41,7 @@ type Node struct {
 	Ordered bool // its result depends on the order of its inputs' records
 	Serial  bool // and on that of a key's records from several senders
 	Timed   bool // it has a clock
+	Defers  bool // and emits results when that reaches them
 	AsOf    bool // it reads the past of its second input, whose clock therefore waits for the first
 	// CloseWhenIdle lets its clock follow the wall clock after this long without input.
 	CloseWhenIdle time.Duration

@@ -14,6 +14,7 @@ type Plan struct {
 	pieceOf []*Piece
 	feeders [][]*Node // by node, the sources in its piece that reach it
 	clocks  [][]*Node // by node, the inputs that give it time
+	pacers  [][]*Node // by node
 }
 
 // A Piece is a set of steps that call each other directly.
@@ -39,6 +40,7 @@ func Compile(g *Graph) (*Plan, error) {
 	p.relayNeeds()
 	p.trace()
 	p.addMarks()
+	p.findPacers()
 	p.cut()
 	return p, nil
 }

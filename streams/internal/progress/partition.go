@@ -72,18 +72,22 @@ func (p *Partition) CaughtUp() bool {
 // metadataFormat is what is committed beside a source's offset. It starts with a format version.
 const metadataFormat = "millrace1 time=%d pending=%d undecodable=%d topic=%x"
 
-const holding = " holding"
+const idle, holding = " idle", " holding"
 
 // Metadata is what a source partition remembers across restarts.
 type Metadata struct {
 	Partition
 	Undecodable int // records in a row
 	Topic       []byte
+	Idle        bool // for tasks that go by the whole topic's time
 	Holding     bool // records before the offset are waiting for their turn
 }
 
 func (m Metadata) String() string {
 	text := fmt.Sprintf(metadataFormat, m.Time, m.pending, m.Undecodable, m.Topic)
+	if m.Idle {
+		text += idle
+	}
 	if m.Holding {
 		text += holding
 	}
@@ -95,6 +99,6 @@ func ParseMetadata(text string) (m Metadata) {
 	if _, err := fmt.Sscanf(text, metadataFormat, &m.Time, &m.pending, &m.Undecodable, &m.Topic); err != nil {
 		return Metadata{Partition: NewPartition()}
 	}
-	m.Holding = strings.HasSuffix(text, holding)
+	m.Idle, m.Holding = strings.Contains(text, idle), strings.HasSuffix(text, holding)
 	return m
 }

@@ -29,7 +29,7 @@ func TestPartitionProgress(t *testing.T) {
 }
 
 func TestAPendingJumpSurvivesARestart(t *testing.T) {
-	m := Metadata{Partition: NewPartition(), Undecodable: 3, Topic: []byte{0, 1}, Holding: true}
+	m := Metadata{Partition: NewPartition(), Undecodable: 3, Topic: []byte{0, 1}, Idle: true, Holding: true}
 	m.Observe(5, 5)
 	restored := ParseMetadata(m.String())
 	require.Equal(t, m, restored)

@@ -207,8 +207,17 @@ func (c *catalog) listFrom(ctx context.Context, leader int32, at boundary, parti
 }
 
 // committed returns a group's offsets, once no transaction is open on them. Partitions without one are left out.
-// It names the partitions, since asking for all would hide a first commit that is pending.
 func (c *catalog) committed(ctx context.Context, group string, partitions ...partition) (map[partition]task.Offset, error) {
+	return c.groupOffsets(ctx, group, true, partitions)
+}
+
+// lastCommitted does not wait for open transactions.
+func (c *catalog) lastCommitted(ctx context.Context, group string, partitions ...partition) (map[partition]task.Offset, error) {
+	return c.groupOffsets(ctx, group, false, partitions)
+}
+
+// groupOffsets names the partitions, since asking for all would hide a first commit that is pending.
+func (c *catalog) groupOffsets(ctx context.Context, group string, stable bool, partitions []partition) (map[partition]task.Offset, error) {
 	offsets := map[partition]task.Offset{}
 	return offsets, persist(ctx, func() error {
 		req, g := kmsg.NewPtrOffsetFetchRequest(), kmsg.NewOffsetFetchRequestGroup()
@@ -216,7 +225,7 @@ func (c *catalog) committed(ctx context.Context, group string, partitions ...par
 			g.Topics = append(g.Topics, kmsg.OffsetFetchRequestGroupTopic{Topic: topic, TopicID: c.get(topic).ID, Partitions: indexes})
 		}
 		g.Group = group
-		req.RequireStable, req.Groups = true, []kmsg.OffsetFetchRequestGroup{g}
+		req.RequireStable, req.Groups = stable, []kmsg.OffsetFetchRequestGroup{g}
 		resp, err := req.RequestWith(ctx, c.client)
 		if err != nil {
 			return fmt.Errorf("fetch committed offsets: %w", err)

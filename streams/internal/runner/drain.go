@@ -74,7 +74,11 @@ func (s *session) settle(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		if _, quiet = s.positions(workers); read && quiet && s.tally.commits.Load() == commits {
+		news, err := s.sharePaces(ctx, s.catalog.committed)
+		if err != nil {
+			return err
+		}
+		if _, quiet = s.positions(workers); read && quiet && !news && s.tally.commits.Load() == commits {
 			return nil
 		}
 	}

@@ -51,6 +51,7 @@ type session struct {
 	globals   []*worker
 	starting  atomic.Int32 // tasks that have yet to run
 	misplaced atomic.Bool  // a query has warned of keys under another hash
+	pacing    sync.Mutex
 	roster
 }
 
@@ -88,6 +89,9 @@ func (r *Runner) runSession(outer context.Context) error {
 	s.spawn(s.committer.run)
 	s.spawn(s.purger.run)
 	s.spawn(s.watch)
+	if len(s.env.PacingTopics()) > 0 {
+		s.spawn(s.keepPace)
+	}
 	s.spawn(s.group.run)
 	drained := make(chan struct{})
 	if r.Drain {

@@ -34,9 +34,13 @@ type worker struct {
 	epochStart time.Time // zero while there is nothing to commit
 	sealedAt   time.Time
 
+	toldPaces task.Paces // guarded by the session's pacing
+
 	mu             sync.Mutex
 	receipts       []receipt
-	closing        []int // steps that a drain wants closed
+	closing        []int      // steps that a drain wants closed
+	paces          task.Paces // yet to be taken
+	wantsPaces     bool
 	retiring       bool
 	replicas       []*replica
 	restoreStarted time.Time
@@ -142,9 +146,12 @@ func (w *worker) run(ctx context.Context, start task.Start) (err error) {
 
 func (w *worker) takeMessages(ctx context.Context) (retiring bool, err error) {
 	w.mu.Lock()
-	receipts, closing, retiring := w.receipts, w.closing, w.retiring
-	w.receipts, w.closing = nil, nil
+	receipts, closing, paces, retiring := w.receipts, w.closing, w.paces, w.retiring
+	w.receipts, w.closing, w.paces = nil, nil, nil
 	w.mu.Unlock()
+	if paces != nil {
+		w.task.Pace(paces)
+	}
 	for _, node := range closing {
 		w.task.CloseStep(node)
 	}
@@ -239,7 +246,8 @@ func (w *worker) publish(status task.Status, dirty bool) {
 	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.quiet = status.Quiet && !dirty && w.pending == 0 && len(w.closing) == 0
+	w.quiet = status.Quiet && !dirty && w.pending == 0 && len(w.closing) == 0 && w.paces == nil
+	w.wantsPaces = status.WantsPaces
 	w.task.Observe(&w.times)
 	for i := range w.positions {
 		w.positions[i] = w.task.Position(i)

@@ -37,7 +37,7 @@ type Write struct {
 func (t *Task) Dirty() (dirty bool) {
 	_ = t.guarded(func() error { // nothing in it fails
 		dirty = t.c.Bytes > 0 ||
-			slices.ContainsFunc(t.inputs, func(in *input) bool { return in.changed }) ||
+			slices.ContainsFunc(t.inputs, func(in *input) bool { return in.changed || in.stored.Idle != in.idleToOthers() }) ||
 			slices.ContainsFunc(t.caches, (*state.Cache).Dirty) ||
 			slices.ContainsFunc(t.steps, func(s *step) bool { return t.env.Marked(s.node) && t.report(s) != s.reported })
 		return nil
@@ -60,6 +60,7 @@ func (t *Task) Seal() (*Epoch, error) {
 		})
 	}
 	for _, in := range t.inputs {
+		in.stored.Idle = in.idleToOthers()
 		in.at.Metadata, in.changed = in.stored.String(), false
 		e.Offsets = append(e.Offsets, in.at)
 	}

@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/millrace-io/millrace/internal/batch"
 	"github.com/millrace-io/millrace/serde"
@@ -63,6 +64,7 @@ type input struct {
 	meta              flow.Meta
 
 	reading    progress.Reading
+	paces      bool  // other tasks go by its progress, so they have to know when it is idle
 	lastActive int64 // wall time of the last record or change in upstream time
 
 	// A repartition topic with marks has these.
@@ -89,7 +91,7 @@ func newInput(in plan.Input, at Offset, now int64) *input {
 }
 
 func (in *input) open(t *Task, b *flow.Builder) (err error) {
-	in.decoder = b.NewDecoder()
+	in.decoder, in.paces = b.NewDecoder(), slices.Contains(t.env.PacingTopics(), in.Topic)
 	if b.Cache == nil {
 		return nil
 	}
@@ -122,6 +124,8 @@ func (t *Task) Buffered(i int) (bytes int, empty bool) {
 
 // Position returns the offset of the next record of the i-th input.
 func (t *Task) Position(i int) int64 { return t.inputs[i].at.Next }
+
+func (in *input) idleToOthers() bool { return in.paces && in.reading.Idle }
 
 func (in *input) finished() bool { return in.at.Next >= in.at.End }
 

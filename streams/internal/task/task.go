@@ -63,6 +63,9 @@ type Task struct {
 	moved   bool  // some progress changed, so steps must advance
 	trustAt int64 // wall time from which marks older than the process count
 	letters Letters
+
+	paces      Paces
+	wantsPaces bool
 }
 
 // New builds a task's steps.
@@ -143,6 +146,8 @@ type Status struct {
 	Quiet  bool  // it has nothing to do but wait for records or the wall clock
 	Calls  int   // records that wait for outside calls
 	WakeAt int64 // the wall time at which it next has work
+	// WantsPaces means that it holds later steps back until Pace has taken it further.
+	WantsPaces bool
 }
 
 // Run works for a slice of time, or until the epoch holds maxBytes of output.
@@ -155,7 +160,7 @@ func (t *Task) Run(now int64, maxBytes int) (Status, error) {
 		return err
 	})
 	c.Interrupted.Store(false)
-	status.Full, status.Calls, status.WakeAt = c.Bytes >= maxBytes, c.Calls, c.WakeAt
+	status.Full, status.Calls, status.WakeAt, status.WantsPaces = c.Bytes >= maxBytes, c.Calls, c.WakeAt, t.wantsPaces
 	status.Behind = slices.ContainsFunc(t.inputs, (*input).unread)
 	status.Quiet = !status.More && !status.Behind && c.Calls == 0 && !slices.ContainsFunc(t.inputs, (*input).holds)
 	return status, err

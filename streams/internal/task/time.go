@@ -118,7 +118,7 @@ func (e *Env) senders(sink *plan.Node) progress.Senders {
 // advance moves each step's clock and has it do what is due, upstream first.
 func (t *Task) advance() error {
 	c := &t.c
-	t.moved, c.Unfinished, c.WakeAt = false, false, flow.Never
+	t.moved, t.wantsPaces, c.Unfinished, c.WakeAt = false, false, false, flow.Never
 	for _, s := range t.steps {
 		reading := progress.Silent
 		for _, source := range s.sources {
@@ -134,16 +134,20 @@ func (t *Task) advance() error {
 			t.followWallClock(s)
 		}
 		reading.Time = s.clock.Time
-		// Results that will come without more input must not find that time has gone on without them.
-		if reading.Idle && s.clock.Time < s.clock.Horizon && (s.node.CloseWhenIdle > 0 || t.env.Closing()) {
-			reading.Idle = false
-		}
 		if s.work != nil {
 			c.Origin, c.Step = nil, s.node.ID
 			if err := s.work.Advance(c); err != nil || c.Unfinished {
 				return err
 			}
 			reading.Time = max(s.work.Passes(reading.Time), flow.NoTime)
+		}
+		if reading.Idle {
+			// Results that will come without more input must not find that time has gone on without them.
+			paced, err := t.followPacers(s)
+			if err != nil {
+				return err
+			}
+			reading.Idle = !paced && (s.clock.Time >= s.clock.Horizon || s.node.CloseWhenIdle == 0 && !t.env.Closing())
 		}
 		s.passed = reading
 	}
