@@ -15,7 +15,7 @@ const (
 	maxTailBytes  = 32 << 10
 	maxTailsBytes = 8 << 20
 	// A batch this large is not copied into the journal: its file is synced instead.
-	largeBatchBytes = 256 << 10
+	largeBatchBytes = 64 << 10
 )
 
 type appendEntry struct {
