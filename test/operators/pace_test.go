@@ -103,3 +103,17 @@ func TestASilentPartitionKeepsItsWindowsWhereNoLaterStepWaits(t *testing.T) {
 	r.left.Partition(0).At(second(10)).Send("a", "")
 	require.Equal(t, []string{"a=0-10:2"}, r.results())
 }
+
+func TestASlowTopicHoldsUpNoStepThatItDoesNotFeed(t *testing.T) {
+	r := start(t, 2, func(top topology) {
+		each := streams.Map(lefts.Stream(top).Window(tenSeconds()).Count("each").Final(), text[int64])
+		countAll(each)
+		each.Merge(rights.Stream(top)).Window(tenSeconds()).Count("beside")
+	})
+	r.left.Partition(0).At(second(1)).Send("a", "")
+	r.Advance(20 * time.Second)
+	r.left.Partition(1).At(second(100)).Send("b", "")
+	r.right.Partition(1).At(second(2)).Send("b", "")
+	r.Advance(10 * time.Second)
+	require.Equal(t, []string{"all=0-10:1"}, r.results())
+}

@@ -21,7 +21,7 @@ func (p *Plan) timeSources(n *Node) (direct, moved []*Node) {
 // the step's own input is idle. Those that reach the step through a repartition topic are not among them: marks tell of
 // those, in order with their records.
 func (p *Plan) findPacers() {
-	p.pacers = make([][]*Node, len(p.Nodes))
+	p.pacers = make([][][]*Node, len(p.Nodes))
 	for _, n := range p.Nodes {
 		if !n.Defers {
 			continue
@@ -33,18 +33,21 @@ func (p *Plan) findPacers() {
 			}
 			direct, moved := p.timeSources(p.Nodes[id])
 			direct = slices.DeleteFunc(direct, func(source *Node) bool { return slices.Contains(ownDirect, source) })
-			p.pacers[n.ID] = union(union(p.pacers[n.ID], direct), moved)
+			sources := slices.DeleteFunc(union(direct, moved), func(source *Node) bool { return slices.Contains(ownMoved, source) })
+			if len(sources) > 0 {
+				p.pacers[n.ID] = append(p.pacers[n.ID], sources)
+			}
 		}
-		p.pacers[n.ID] = slices.DeleteFunc(p.pacers[n.ID], func(source *Node) bool { return slices.Contains(ownMoved, source) })
 	}
 }
 
-// Pacers returns the sources whose time, over all their partitions, a step follows while its own input is idle.
-func (p *Plan) Pacers(n *Node) []*Node { return p.pacers[n.ID] }
+// Pacers returns the sources that drive each of a step's later steps. While its own input is idle, it follows the set
+// that is furthest, and so holds none of those steps up.
+func (p *Plan) Pacers(n *Node) [][]*Node { return p.pacers[n.ID] }
 
 // PacingTopics returns the topics of all steps' pacers.
 func (d *Deployment) PacingTopics() (topics []string) {
-	for _, source := range slices.Concat(d.pacers...) {
+	for _, source := range slices.Concat(slices.Concat(d.pacers...)...) {
 		topics = append(topics, TopicName(d.App, source.Source.Topic))
 	}
 	slices.Sort(topics)

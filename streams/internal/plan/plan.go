@@ -12,9 +12,9 @@ type Plan struct {
 	Retired []string
 
 	pieceOf []*Piece
-	feeders [][]*Node // by node, the sources in its piece that reach it
-	clocks  [][]*Node // by node, the inputs that give it time
-	pacers  [][]*Node // by node
+	feeders [][]*Node   // by node, the sources in its piece that reach it
+	clocks  [][]*Node   // by node, the inputs that give it time
+	pacers  [][][]*Node // by node
 }
 
 // A Piece is a set of steps that call each other directly.

@@ -48,12 +48,14 @@ func (t *Task) followPacers(s *step) (paced bool, err error) {
 	if t.wantsPaces = true; t.paces == nil || t.behind(s) {
 		return true, nil
 	}
-	pace := progress.Silent
-	for _, source := range pacers {
-		pace = pace.Meet(t.paces[plan.TopicName(t.env.App, source.Source.Topic)])
-	}
-	if pace.Time > s.clock.Time {
-		s.clock.Time, t.moved = min(pace.Time, last), true
+	for _, sources := range pacers {
+		pace := progress.Silent
+		for _, source := range sources {
+			pace = pace.Meet(t.paces[plan.TopicName(t.env.App, source.Source.Topic)])
+		}
+		if to := min(pace.Time, last); to > s.clock.Time {
+			s.clock.Time, t.moved = to, true
+		}
 	}
 	return true, nil
 }
