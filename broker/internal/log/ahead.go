@@ -94,6 +94,9 @@ func (r *readAhead) reserve(at place, size int) bool {
 
 // take returns the read that begins where a span does, or nil. The caller passes it to free when done.
 func (r *readAhead) take(s *Span) *diskRead {
+	if s.from >= s.view.written { // only a later view can have read it, and this one has it in its tail
+		return nil
+	}
 	at := place{s.view.segment.file, s.from}
 	r.mu.Lock()
 	defer r.mu.Unlock()
