@@ -1,6 +1,9 @@
 package buffers
 
-import "sync"
+import (
+	"slices"
+	"sync"
+)
 
 const (
 	// ArenaBytes is the most that an arena holds.
@@ -14,7 +17,6 @@ type Arena struct {
 	mu     sync.Mutex
 	region []byte
 	taken  [ArenaBytes / unitBytes]bool
-	out    int  // buffers
 	used   bool // since the last Expire
 	closed bool
 }
@@ -35,7 +37,6 @@ func (a *Arena) Get(n int) *Buffer {
 			first := end + 1 - units
 			b := &Buffer{Bytes: a.region[first*unitBytes:][: n : units*unitBytes], arena: a, firstUnit: first}
 			a.mark(b, true)
-			a.out++
 			return b
 		}
 	}
@@ -52,7 +53,6 @@ func (a *Arena) put(b *Buffer) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	a.mark(b, false)
-	a.out--
 	a.unmapIf(a.closed)
 }
 
@@ -73,7 +73,7 @@ func (a *Arena) Close() {
 }
 
 func (a *Arena) unmapIf(unwanted bool) {
-	if unwanted && a.out == 0 && a.region != nil {
+	if unwanted && a.region != nil && !slices.Contains(a.taken[:], true) {
 		unmapRegion(a.region)
 		a.region = nil
 	}

@@ -74,11 +74,14 @@ func (s *session) settle(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
+		if !read {
+			continue
+		}
 		news, err := s.sharePaces(ctx, s.catalog.committed)
 		if err != nil {
 			return err
 		}
-		if _, quiet = s.positions(workers); read && quiet && !news && s.tally.commits.Load() == commits {
+		if _, quiet = s.positions(workers); quiet && !news && s.tally.commits.Load() == commits {
 			return nil
 		}
 	}

@@ -37,11 +37,7 @@ func (s *session) sharePaces(ctx context.Context, read offsetReader) (news bool,
 	if len(waiting) == 0 {
 		return false, nil
 	}
-	var partitions []partition
-	for _, topic := range s.env.PacingTopics() {
-		partitions = append(partitions, s.catalog.partitions(topic)...)
-	}
-	offsets, err := read(ctx, s.App, partitions...)
+	offsets, err := read(ctx, s.App, s.catalog.partitions(s.env.PacingTopics()...)...)
 	if err != nil {
 		return false, err
 	}
